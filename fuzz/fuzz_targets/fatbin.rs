@@ -1,0 +1,22 @@
+#![no_main]
+
+use cudald::cuda::fatbin::Fatbin;
+use cudald::cuda::module::{common_targets, device_linked_fatbins};
+use cudald::cuda::registration::{Participant, module_name};
+use cudald::cuda::symbols::DeviceSymbols;
+use cudald::inputs::Elf;
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let mut fatbins: Vec<_> = Fatbin::all_in(data).collect();
+    if let Some(elf) = Elf::parse(data) {
+        fatbins.extend(device_linked_fatbins(elf));
+        Participant::of(elf).holds.into_iter().map(module_name).for_each(drop);
+        elf.symbols().for_each(drop);
+        elf.dynamic();
+    }
+    common_targets(fatbins.iter());
+    for fatbin in &fatbins {
+        let _ = (fatbin.toolkit(), fatbin.toolkit_at_least());
+        fatbin.images.iter().map(DeviceSymbols::kernels_of).for_each(drop);
+    }
+});

@@ -1,0 +1,121 @@
+//! A CUDA compiler, as it describes itself.
+
+use super::Version;
+use crate::text::{os, path, show};
+use anyhow::{Context, Result};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+/// Variables through which a user's compile settings would change a device link of cudald's.
+pub const NVCC_VARIABLES: &[&str] = &[
+    "NVCC_APPEND_FLAGS",
+    "NVCC_PREPEND_FLAGS",
+    "NVLINK_FLAGS",
+    "PTXAS_FLAGS",
+    "LIBRARIES",
+    "INCLUDES",
+    "SYSTEM_INCLUDES",
+];
+
+/// A working nvcc.
+#[derive(Debug)]
+pub struct Toolkit {
+    pub nvcc: PathBuf,
+    pub version: Version,
+    /// All of `nvcc --version`, which identifies the build.
+    pub banner: Vec<u8>,
+    /// The `#$ NAME=VALUE` lines that nvcc derives from its nvcc.profile.
+    profile: Vec<u8>,
+}
+
+impl Toolkit {
+    /// Runs nvcc twice, side by side. Neither run compiles anything.
+    pub fn probe(nvcc: &Path) -> Result<Self> {
+        let start = |args: &[&str]| {
+            let mut command = Command::new(nvcc);
+            for name in NVCC_VARIABLES {
+                command.env_remove(name);
+            }
+            command.args(args).stdin(Stdio::null());
+            command
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+        };
+        // A file of no known kind makes nvcc print its profile and stop.
+        let runs = [start(&["--version"]), start(&["-v", "profile"])];
+        let [banner, profile] = runs.map(|run| run.and_then(Child::wait_with_output));
+        let banner = banner
+            .with_context(|| format!("cannot run {}", show(nvcc)))?
+            .stdout;
+        Ok(Self {
+            nvcc: nvcc.to_owned(),
+            version: Version::from_banner(&banner)
+                .with_context(|| format!("{} --version names no release", show(nvcc)))?,
+            banner,
+            profile: profile.map(|output| output.stderr).unwrap_or_default(),
+        })
+    }
+
+    /// The last value that the profile gives a variable.
+    pub fn setting(&self, name: &str) -> Option<&[u8]> {
+        let start = format!("#$ {name}=");
+        let mut lines = self.profile.rsplit(|&byte| byte == b'\n');
+        lines.find_map(|line| line.strip_prefix(start.as_bytes()))
+    }
+
+    /// The directory of the real nvcc, which `self.nvcc` may be a wrapper for.
+    pub fn bin_dir(&self) -> &Path {
+        self.setting("_HERE_")
+            .map(path)
+            .or(self.nvcc.parent())
+            .unwrap_or(Path::new(""))
+    }
+
+    /// One of the programs that nvcc runs.
+    pub fn program(&self, name: &str) -> Option<PathBuf> {
+        let search = crate::inputs::split_dirs(self.setting("PATH").unwrap_or_default());
+        let dirs = std::iter::once(self.bin_dir()).chain(search);
+        dirs.map(|dir| dir.join(name))
+            .find(|program| program.is_file())
+    }
+
+    /// The words of a setting. Profiles quote whole words, with no escapes.
+    pub fn words(&self, name: &str) -> Vec<OsString> {
+        let parts = self
+            .setting(name)
+            .unwrap_or_default()
+            .split(|&byte| byte == b'"');
+        let words = parts.enumerate().flat_map(|(index, part)| {
+            part.split(move |byte| index % 2 == 0 && byte.is_ascii_whitespace())
+        });
+        words
+            .filter(|word| !word.is_empty())
+            .map(|word| os(word).to_owned())
+            .collect()
+    }
+
+    /// The directories in which nvcc has its linkers look for libraries.
+    pub fn library_dirs(&self) -> Vec<PathBuf> {
+        let words = self.words("LIBRARIES");
+        let dirs = words
+            .iter()
+            .filter_map(|word| word.as_bytes().strip_prefix(b"-L"));
+        dirs.map(|dir| path(dir).to_owned()).collect()
+    }
+
+    /// Its libcudadevrt.a. pip's profile names a lib64 that is not there.
+    pub fn device_runtime(&self) -> Option<PathBuf> {
+        let mut dirs = self.library_dirs();
+        dirs.push(self.bin_dir().join("../lib"));
+        dirs.iter()
+            .find_map(|dir| dir.join("libcudadevrt.a").canonicalize().ok())
+    }
+
+    /// `CUDA 12.8 (/usr/local/cuda/bin/nvcc)`
+    pub fn label(&self) -> String {
+        format!("CUDA {} ({})", self.version, show(&self.nvcc))
+    }
+}

@@ -1,0 +1,70 @@
+//! CUDA releases.
+
+use super::Arch;
+use std::fmt;
+
+/// A CUDA release such as 12.8.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl Version {
+    pub const fn new(major: u32, minor: u32) -> Self {
+        Self { major, minor }
+    }
+
+    /// From the number that headers use: 12080.
+    pub fn from_header(number: u32) -> Self {
+        Self::new(number / 1000, number % 1000 / 10)
+    }
+
+    /// From text that starts with `12.8`.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let (major, rest) = leading_number(text)?;
+        let (minor, _) = leading_number(rest.strip_prefix(b".")?)?;
+        Some(Self::new(major, minor))
+    }
+
+    /// From the banner of a toolkit program: `… release 12.8, …`.
+    pub fn from_banner(banner: &[u8]) -> Option<Self> {
+        let marker = b"release ";
+        Self::parse(&banner[memchr::memmem::find(banner, marker)? + marker.len()..])
+    }
+
+    /// The oldest architecture that this release links.
+    pub fn oldest_arch(self) -> Arch {
+        Arch::plain(match self.major {
+            ..=10 => 30,
+            11 => 35,
+            12 => 50,
+            _ => 75,
+        })
+    }
+
+    /// Whether this release still links `arch`. CUDA 13 renamed sm_101 to sm_110.
+    pub fn links(self, arch: Arch) -> bool {
+        arch.number >= self.oldest_arch().number && !(self.major >= 13 && arch.number == 101)
+    }
+
+    /// What nvcc targets when it is given no `-arch`.
+    pub fn default_arch(self) -> Arch {
+        match self.major {
+            11 | 12 => Arch::plain(52),
+            _ => self.oldest_arch(),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+/// The decimal number that `text` starts with, and what follows it.
+pub fn leading_number(text: &[u8]) -> Option<(u32, &[u8])> {
+    let (digits, rest) = text.split_at(text.iter().take_while(|b| b.is_ascii_digit()).count());
+    Some((std::str::from_utf8(digits).ok()?.parse().ok()?, rest))
+}
