@@ -1,1 +1,3 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cudald::run(std::env::args_os().collect())
+}

@@ -23,10 +23,7 @@ pub struct Arch {
 impl Arch {
     /// The architecture without a suffix.
     pub fn plain(number: u32) -> Self {
-        Self {
-            number,
-            suffix: Suffix::None,
-        }
+        Self { number, suffix: Suffix::None }
     }
 
     /// The name without `sm_`: `90a`.
@@ -53,10 +50,7 @@ impl Arch {
 
     /// The strictest target that a GPU of this architecture runs.
     pub fn as_gpu(self) -> Self {
-        Self {
-            suffix: Suffix::Exact,
-            ..self
-        }
+        Self { suffix: Suffix::Exact, ..self }
     }
 }
 

@@ -24,13 +24,8 @@ const ROOT_VARIABLES: &[&str] = &[
     "NVSHMEM_HOME",
 ];
 
-const USUAL_PLACES: &[&str] = &[
-    "/usr/local/cuda",
-    "/usr/local/cuda-*",
-    "/opt/cuda",
-    "/usr",
-    "/opt/nvidia/hpc_sdk/Linux_*/*/cuda/[0-9]*",
-];
+const USUAL_PLACES: &[&str] =
+    &["/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda", "/usr", "/opt/nvidia/hpc_sdk/Linux_*/*/cuda/[0-9]*"];
 
 const PYTHON_PACKAGES: &str = "lib/python3*/*-packages/nvidia";
 
@@ -55,10 +50,7 @@ pub struct Discovery {
 impl Discovery {
     /// With `only`, that install is the only one.
     pub fn new(only: Option<PathBuf>) -> Self {
-        Self {
-            only,
-            ..Self::default()
-        }
+        Self { only, ..Self::default() }
     }
 
     /// Whether the user has named the one toolkit to use.
@@ -71,17 +63,12 @@ impl Discovery {
         let pinned = self.only.iter().flat_map(|root| {
             let found = Install::at(root, "CUDALD_TOOLKIT");
             // It may name pip's target folder, which holds `nvidia/`.
-            found
-                .into_iter()
-                .chain(Install::at(&root.join("nvidia"), "CUDALD_TOOLKIT"))
+            found.into_iter().chain(Install::at(&root.join("nvidia"), "CUDALD_TOOLKIT"))
         });
-        let from_line = library_dirs
-            .into_iter()
-            .flat_map(|d| Install::around(&d, "link line"));
+        let from_line = library_dirs.into_iter().flat_map(|d| Install::around(&d, "link line"));
         let finders: [fn() -> Vec<Install>; 3] = [from_variables, from_path, from_usual_places];
         let stages = self.stages.iter().zip(finders);
-        let others =
-            from_line.chain(stages.flat_map(|(stage, find)| stage.get_or_init(find).clone()));
+        let others = from_line.chain(stages.flat_map(|(stage, find)| stage.get_or_init(find).clone()));
         let mut seen = HashSet::new();
         let all = pinned.chain(self.only.is_none().then_some(others).into_iter().flatten());
         all.filter(move |install| seen.insert(install.root.clone()))
@@ -103,12 +90,7 @@ impl Discovery {
     /// The CUDA libraries in `dir`. Of several files of one kind, the usual one comes first.
     pub fn libraries_in(&self, dir: &Path) -> &[LibraryFile] {
         self.listings.get(dir).unwrap_or_else(|| {
-            let paths = dir
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path());
+            let paths = dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
             let mut files: Vec<_> = paths
                 .filter_map(|path| {
                     Some(LibraryFile {
@@ -130,9 +112,7 @@ impl Discovery {
     pub fn toolkit(&self, nvcc: &Path) -> Result<&Toolkit, &String> {
         let probe = || Box::new(Toolkit::probe(nvcc).map_err(|error| format!("{error:#}")));
         let known = self.toolkits.get(nvcc);
-        known
-            .unwrap_or_else(|| self.toolkits.insert(nvcc.to_owned(), probe()))
-            .as_ref()
+        known.unwrap_or_else(|| self.toolkits.insert(nvcc.to_owned(), probe())).as_ref()
     }
 }
 
@@ -141,102 +121,58 @@ pub fn is_system_dir(dir: &Path) -> bool {
     let Ok(real) = dir.canonicalize() else {
         return false;
     };
-    let general = [
-        format!("/usr/lib/{}", multiarch()),
-        "/usr/lib".into(),
-        "/usr/lib64".into(),
-    ];
+    let general = [format!("/usr/lib/{}", multiarch()), "/usr/lib".into(), "/usr/lib64".into()];
     general.iter().any(|general| real == Path::new(general)) || real.starts_with("/usr/lib/gcc")
 }
 
 /// Whether the dynamic loader searches `dir` without being told.
 pub fn is_loader_dir(dir: &Path) -> bool {
-    system_dirs()
-        .iter()
-        .any(|known| known.canonicalize().is_ok_and(|known| known == dir))
+    system_dirs().iter().any(|known| known.canonicalize().is_ok_and(|known| known == dir))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name)
-        .filter(|value| !value.is_empty())
-        .map(PathBuf::from)
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 fn dirs_in(name: &str) -> Vec<PathBuf> {
-    env::split_paths(&env::var_os(name).unwrap_or_default())
-        .filter(|d| d.is_absolute())
-        .collect()
+    env::split_paths(&env::var_os(name).unwrap_or_default()).filter(|d| d.is_absolute()).collect()
 }
 
 fn of_nvcc(nvcc: &Path, origin: &str) -> Vec<Install> {
     match nvcc.canonicalize() {
-        Ok(real) if !crate::frontend::is_cudald(&real) => {
-            Install::at(&real.with_file_name(".."), origin)
-        }
+        Ok(real) if !crate::frontend::is_cudald(&real) => Install::at(&real.with_file_name(".."), origin),
         _ => Vec::new(),
     }
 }
 
 fn matching(base: &Path, pattern: &str, origin: &str) -> Vec<Install> {
-    matches(base, pattern)
-        .iter()
-        .flat_map(|root| Install::at(root, origin))
-        .collect()
+    matches(base, pattern).iter().flat_map(|root| Install::at(root, origin)).collect()
 }
 
 fn from_variables() -> Vec<Install> {
-    let roots = ROOT_VARIABLES
-        .iter()
-        .filter_map(|name| Some(Install::at(&variable(name)?, name)));
-    roots
-        .chain(variable("CUDACXX").map(|nvcc| of_nvcc(&nvcc, "CUDACXX")))
-        .flatten()
-        .collect()
+    let roots = ROOT_VARIABLES.iter().filter_map(|name| Some(Install::at(&variable(name)?, name)));
+    roots.chain(variable("CUDACXX").map(|nvcc| of_nvcc(&nvcc, "CUDACXX"))).flatten().collect()
 }
 
 fn from_path() -> Vec<Install> {
-    let compilers = dirs_in("PATH")
-        .into_iter()
-        .flat_map(|dir| of_nvcc(&dir.join("nvcc"), "PATH"));
+    let compilers = dirs_in("PATH").into_iter().flat_map(|dir| of_nvcc(&dir.join("nvcc"), "PATH"));
     let loaded = dirs_in("LD_LIBRARY_PATH").into_iter();
-    compilers
-        .chain(loaded.flat_map(|dir| Install::around(&dir, "LD_LIBRARY_PATH")))
-        .collect()
+    compilers.chain(loaded.flat_map(|dir| Install::around(&dir, "LD_LIBRARY_PATH"))).collect()
 }
 
 fn from_usual_places() -> Vec<Install> {
     let root = Path::new("/");
     let in_home = |dir| variable("HOME").map(|home| home.join(dir));
-    let mut found: Vec<_> = USUAL_PLACES
-        .iter()
-        .flat_map(|place| matching(root, &place[1..], "usual place"))
-        .collect();
-    let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"]
-        .map(variable)
-        .into_iter()
-        .flatten();
-    let on_path = dirs_in("PATH")
-        .into_iter()
-        .map(|bin| bin.with_file_name(""));
+    let mut found: Vec<_> = USUAL_PLACES.iter().flat_map(|place| matching(root, &place[1..], "usual place")).collect();
+    let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].map(variable).into_iter().flatten();
+    let on_path = dirs_in("PATH").into_iter().map(|bin| bin.with_file_name(""));
     for prefix in prefixes.chain(on_path).chain(in_home(".local")) {
         found.extend(matching(&prefix, PYTHON_PACKAGES, "pip"));
     }
-    found.extend(
-        dirs_in("PYTHONPATH")
-            .iter()
-            .flat_map(|dir| matching(dir, "nvidia", "pip")),
-    );
-    for spack in [
-        variable("SPACK_ROOT"),
-        in_home("spack"),
-        Some("/opt/spack".into()),
-    ] {
+    found.extend(dirs_in("PYTHONPATH").iter().flat_map(|dir| matching(dir, "nvidia", "pip")));
+    for spack in [variable("SPACK_ROOT"), in_home("spack"), Some("/opt/spack".into())] {
         for pattern in ["opt/spack/*/cuda-*", "opt/spack/*/*/cuda-*"] {
-            found.extend(
-                spack
-                    .iter()
-                    .flat_map(|spack| matching(spack, pattern, "Spack")),
-            );
+            found.extend(spack.iter().flat_map(|spack| matching(spack, pattern, "Spack")));
         }
     }
     found

@@ -135,16 +135,10 @@ impl<'a> Image<'a> {
         };
         Some(Some(Self {
             kind,
-            arch: Arch {
-                number: u32::from_le_bytes(field(header, 28)?),
-                suffix,
-            },
+            arch: Arch { number: u32::from_le_bytes(field(header, 28)?), suffix },
             stored,
             flags,
-            format_version: (
-                u16::from_le_bytes(field(header, 26)?),
-                u16::from_le_bytes(field(header, 24)?),
-            ),
+            format_version: (u16::from_le_bytes(field(header, 26)?), u16::from_le_bytes(field(header, 24)?)),
             compressed_size: u32::from_le_bytes(field(header, 16)?),
             decompressed_size: field(header, 56).map_or(0, u64::from_le_bytes),
         }))
@@ -174,9 +168,7 @@ impl<'a> Image<'a> {
     fn oldest_toolkit(&self) -> Option<Version> {
         match (self.kind, self.format_version) {
             (Kind::Ptx, (8, minor @ 6..)) => Some(Version::new(12, u32::from(minor) + 1)),
-            (Kind::Ptx, (major @ 7.., minor)) => {
-                Some(Version::new(u32::from(major) + 4, minor.into()))
-            }
+            (Kind::Ptx, (major @ 7.., minor)) => Some(Version::new(u32::from(major) + 4, minor.into())),
             _ => None,
         }
     }
@@ -193,9 +185,7 @@ impl<'a> Image<'a> {
             self.name(),
             size(MAX_DECOMPRESSED)
         );
-        self.decompress(expected)
-            .map(Cow::Owned)
-            .with_context(|| format!("its {} code is damaged", self.name()))
+        self.decompress(expected).map(Cow::Owned).with_context(|| format!("its {} code is damaged", self.name()))
     }
 
     fn decompress(&self, expected: u64) -> Option<Vec<u8>> {

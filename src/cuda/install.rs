@@ -31,10 +31,7 @@ impl Install {
         };
         let mut roots = matches(&root, nested);
         roots.push(root);
-        let install = |root: PathBuf| Self {
-            root: root.canonicalize().unwrap_or(root),
-            origin: origin.to_owned(),
-        };
+        let install = |root: PathBuf| Self { root: root.canonicalize().unwrap_or(root), origin: origin.to_owned() };
         roots.into_iter().map(install).collect()
     }
 
@@ -58,9 +55,7 @@ impl Install {
         }
         // The HPC SDK keeps its maths libraries beside the toolkit of the same version.
         if dir.parent().is_some_and(|dir| dir.ends_with("math_libs")) {
-            dir = dir
-                .join("../../cuda")
-                .join(dir.file_name().unwrap_or_default());
+            dir = dir.join("../../cuda").join(dir.file_name().unwrap_or_default());
         }
         Self::at(&dir, origin)
     }
@@ -94,9 +89,7 @@ impl Install {
             "lib64".into(),
             "lib".into(),
         ];
-        let candidates = prefixes
-            .iter()
-            .flat_map(|p| below.iter().map(|dir| p.join(dir)));
+        let candidates = prefixes.iter().flat_map(|p| below.iter().map(|dir| p.join(dir)));
         distinct(candidates.filter_map(|dir| dir.canonicalize().ok()))
     }
 
@@ -116,15 +109,11 @@ pub fn runtime_version(library: &Path) -> (Option<u32>, Option<Version>) {
     let named = Version::parse(digits).filter(|_| digits.split(|&b| b == b'.').count() > 2);
     let from_header = || {
         let dirs = ["../include", "../../include"].map(|dir| real.with_file_name(dir));
-        let header = dirs
-            .iter()
-            .find_map(|dir| fs::read(dir.join("cuda_runtime_api.h")).ok())?;
+        let header = dirs.iter().find_map(|dir| fs::read(dir.join("cuda_runtime_api.h")).ok())?;
         let marker = b"#define CUDART_VERSION";
         let value = header[find(&header, marker)? + marker.len()..].trim_ascii_start();
         let version = Version::from_header(leading_number(value)?.0);
-        major
-            .is_none_or(|major| major == version.major)
-            .then_some(version)
+        major.is_none_or(|major| major == version.major).then_some(version)
     };
     let version = named.or_else(from_header);
     (major.or(version.map(|version| version.major)), version)
@@ -134,12 +123,7 @@ pub fn runtime_version(library: &Path) -> (Option<u32>, Option<Version>) {
 pub fn matches(base: &Path, pattern: &str) -> Vec<PathBuf> {
     let base = glob::Pattern::escape(&base.to_string_lossy());
     let found = glob::glob(&format!("{}/{pattern}", base.trim_end_matches('/')));
-    let mut dirs: Vec<_> = found
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|p| p.is_dir())
-        .collect();
+    let mut dirs: Vec<_> = found.into_iter().flatten().flatten().filter(|p| p.is_dir()).collect();
     dirs.sort_by_cached_key(|dir| std::cmp::Reverse(numbers_in(dir)));
     dirs
 }
@@ -147,16 +131,11 @@ pub fn matches(base: &Path, pattern: &str) -> Vec<PathBuf> {
 /// The numbers in a path, which order versions where text would put 9 after 12.
 pub fn numbers_in(path: &Path) -> Vec<u64> {
     let text = path.to_string_lossy();
-    text.split(|c: char| !c.is_ascii_digit())
-        .filter_map(|digits| digits.parse().ok())
-        .collect()
+    text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
 }
 
 /// The paths in order, each once.
 pub fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut seen = std::collections::HashSet::new();
-    paths
-        .into_iter()
-        .filter(|path| seen.insert(path.clone()))
-        .collect()
+    paths.into_iter().filter(|path| seen.insert(path.clone())).collect()
 }

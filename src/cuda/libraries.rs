@@ -21,11 +21,7 @@ const fn row(
     prefixes: &'static [&'static str],
     companions: &'static [&'static str],
 ) -> CudaLibrary {
-    CudaLibrary {
-        name,
-        prefixes,
-        companions,
-    }
+    CudaLibrary { name, prefixes, companions }
 }
 
 const NPP_IMAGE: &[&str] = &["nppi"];
@@ -42,16 +38,8 @@ const CUDNN_PARTS: &[&str] = &[
 /// Users stand before the libraries they need, so that additions come out in link order.
 pub static LIBRARIES: &[CudaLibrary] = &[
     row("nvshmem_device", &[], &["nvshmem_host"]),
-    row(
-        "nvshmem_host",
-        &["nvshmem", "nvshmemx", "nvshmemi", "nvshmemid"],
-        &[],
-    ),
-    row(
-        "nvshmem",
-        &["nvshmem", "nvshmemx", "nvshmemi", "nvshmemid"],
-        &[],
-    ),
+    row("nvshmem_host", &["nvshmem", "nvshmemx", "nvshmemi", "nvshmemid"], &[]),
+    row("nvshmem", &["nvshmem", "nvshmemx", "nvshmemi", "nvshmemid"], &[]),
     row("nccl", &["nccl", "pnccl"], &[]),
     row("cudnn", &["cudnn"], CUDNN_PARTS),
     row("cudnn_adv", &["cudnn"], CUDNN_PARTS),
@@ -63,11 +51,7 @@ pub static LIBRARIES: &[CudaLibrary] = &[
     row("cudnn_graph", &["cudnn"], CUDNN_PARTS),
     row("cutensor", &["cutensor"], &["cublasLt"]),
     row("cusolverMg", &["cusolverMg"], &["cusolver"]),
-    row(
-        "cusolver",
-        &["cusolver"],
-        &["cusolver_lapack", "cusolver_metis"],
-    ),
+    row("cusolver", &["cusolver"], &["cusolver_lapack", "cusolver_metis"]),
     row("cusolver_lapack", &[], &[]),
     row("cusolver_metis", &[], &[]),
     row("lapack_static", &[], &[]),
@@ -94,11 +78,7 @@ pub static LIBRARIES: &[CudaLibrary] = &[
     row("cupti", &["cupti"], &[]),
     row("nvrtc", &["nvrtc"], &["nvrtc-builtins", "nvptxcompiler"]),
     row("nvrtc-builtins", &[], &[]),
-    row(
-        "nvJitLink",
-        &["nvJitLink", "__nvJitLink"],
-        &["nvptxcompiler"],
-    ),
+    row("nvJitLink", &["nvJitLink", "__nvJitLink"], &["nvptxcompiler"]),
     row("nvfatbin", &["nvFatbin"], &[]),
     row("nvptxcompiler", &["nvPTXCompiler"], &[]),
     row("nvToolsExt", &["nvtx"], &[]),
@@ -130,9 +110,7 @@ impl CudaLibrary {
     /// follow, so that `curl_easy_init` is not taken for the driver's.
     fn claim(&self, symbol: &[u8]) -> Option<usize> {
         let claims = self.prefixes.iter().filter(|prefix| {
-            let next = symbol
-                .strip_prefix(prefix.as_bytes())
-                .and_then(<[u8]>::first);
+            let next = symbol.strip_prefix(prefix.as_bytes()).and_then(<[u8]>::first);
             let snake_case = prefix.starts_with("nvshmem");
             next.is_some_and(|&next| next.is_ascii_uppercase() || snake_case && next == b'_')
         });
@@ -142,10 +120,7 @@ impl CudaLibrary {
 
 /// The libraries whose symbols look like `symbol`, likeliest first.
 pub fn suggest(symbol: &[u8]) -> Vec<&'static CudaLibrary> {
-    let mut found: Vec<_> = LIBRARIES
-        .iter()
-        .filter(|l| l.claim(symbol).is_some())
-        .collect();
+    let mut found: Vec<_> = LIBRARIES.iter().filter(|l| l.claim(symbol).is_some()).collect();
     found.sort_by_key(|library| std::cmp::Reverse(library.claim(symbol)));
     found
 }
@@ -214,22 +189,13 @@ mod tests {
     #[test]
     fn the_quick_test_admits_every_prefix() {
         for prefix in LIBRARIES.iter().flat_map(|library| library.prefixes) {
-            assert!(
-                is_cuda_symbol(format!("{prefix}Xyz").as_bytes()),
-                "{prefix}"
-            );
+            assert!(is_cuda_symbol(format!("{prefix}Xyz").as_bytes()), "{prefix}");
         }
     }
 
     #[test]
     fn look_alikes_are_not_cuda() {
-        for symbol in [
-            "curl_easy_init",
-            "cupsPrintFile",
-            "cuda_setup",
-            "__cxa_throw",
-            "cu",
-        ] {
+        for symbol in ["curl_easy_init", "cupsPrintFile", "cuda_setup", "__cxa_throw", "cu"] {
             assert!(!is_cuda_symbol(symbol.as_bytes()), "{symbol}");
         }
     }
@@ -242,10 +208,7 @@ mod tests {
 
     #[test]
     fn static_variants_are_the_same_library() {
-        assert_eq!(
-            of_file("/x/libcufft_static_nocallback.a").unwrap().name,
-            "cufft"
-        );
+        assert_eq!(of_file("/x/libcufft_static_nocallback.a").unwrap().name, "cufft");
         assert_eq!(of_file("libcudart.so.12.8.90").unwrap().name, "cudart");
         assert_eq!(of_file("libcudart.o"), None);
     }

@@ -53,16 +53,13 @@ impl<'a> Module<'a> {
         let (held, covered) = module_ids(elf);
         let alone = elf.is_relocatable() && held.len() == 1 && covered.is_empty();
         let read = |symbol: &Symbol<'a>| {
-            let fatbin = wrappers
-                .as_ref()
-                .and_then(|all| all.fatbin(symbol.value, code));
+            let fatbin = wrappers.as_ref().and_then(|all| all.fatbin(symbol.value, code));
             Ok(Self {
                 id: &symbol.name[WRAPPER_PREFIX.len()..],
                 wrapper: symbol.name,
                 source,
                 elf,
-                fatbin: fatbin
-                    .with_context(|| format!("{} has a damaged fatbin", source.label()))?,
+                fatbin: fatbin.with_context(|| format!("{} has a damaged fatbin", source.label()))?,
                 alone,
                 symbols: Rc::default(),
             })
@@ -82,11 +79,7 @@ impl<'a> Module<'a> {
     pub fn inventory(&self) -> String {
         let mut images = self.fatbin.images.clone();
         images.sort_by_key(|image| (image.kind, image.arch));
-        format!(
-            "{} has {}",
-            self.label(),
-            list(images.iter().map(|image| image.name()))
-        )
+        format!("{} has {}", self.label(), list(images.iter().map(|image| image.name())))
     }
 
     /// Whether it may go into a device link for `target`.
@@ -102,19 +95,11 @@ impl<'a> Module<'a> {
             let Some(smallest) = self.fatbin.smallest_readable() else {
                 // nvcc gives each device symbol a host stand-in of the same name.
                 let defined = self.elf.symbols().filter(Symbol::is_defined);
-                symbols
-                    .shareable
-                    .extend(defined.map(|symbol| symbol.name.to_vec()));
+                symbols.shareable.extend(defined.map(|symbol| symbol.name.to_vec()));
                 return symbols;
             };
-            let alike = self
-                .fatbin
-                .images
-                .iter()
-                .filter(|image| image.kind == smallest.kind);
-            let newest = alike
-                .max_by_key(|image| image.arch)
-                .filter(|i| i.arch != smallest.arch);
+            let alike = self.fatbin.images.iter().filter(|image| image.kind == smallest.kind);
+            let newest = alike.max_by_key(|image| image.arch).filter(|i| i.arch != smallest.arch);
             // Damage is reported by `toolkit`, which every device link consults.
             for image in std::iter::once(smallest).chain(newest) {
                 let _ = symbols.read(image);
@@ -137,14 +122,9 @@ pub fn is_device_runtime(id: &[u8]) -> bool {
 
 /// The ids of the modules that a file holds, and of those that its device links cover.
 pub fn module_ids(elf: Elf<'_>) -> (Vec<&[u8]>, Vec<&[u8]>) {
-    let text = elf
-        .section(MODULE_IDS)
-        .map_or(&[][..], |section| section.data);
+    let text = elf.section(MODULE_IDS).map_or(&[][..], |section| section.data);
     let (mut held, mut covered) = (Vec::new(), Vec::new());
-    for entry in text
-        .split(|&byte| byte == 0)
-        .filter(|entry| !entry.is_empty())
-    {
+    for entry in text.split(|&byte| byte == 0).filter(|entry| !entry.is_empty()) {
         match entry.strip_prefix(b"def ") {
             Some(id) => covered.push(id),
             None => held.push(entry),
@@ -164,12 +144,7 @@ pub fn device_linked_fatbins(elf: Elf<'_>) -> Vec<Fatbin<'_>> {
         return Vec::new();
     };
     let start_of_linked = [WRAPPER_MAGIC.to_le_bytes(), 2_u32.to_le_bytes()].concat();
-    let records = wrappers
-        .section
-        .data
-        .windows(WRAPPER_SIZE)
-        .enumerate()
-        .step_by(8);
+    let records = wrappers.section.data.windows(WRAPPER_SIZE).enumerate().step_by(8);
     records
         .filter(|(_, record)| record.starts_with(&start_of_linked))
         .filter_map(|(at, _)| wrappers.fatbin(wrappers.section.address() + at as u64, code))
@@ -181,34 +156,20 @@ pub fn common_targets<'f>(fatbins: impl Iterator<Item = &'f Fatbin<'f>> + Clone)
     let sound = |with_ptx: bool| -> BTreeSet<Arch> {
         let images = fatbins.clone().flat_map(|fatbin| {
             let only_ptx = fatbin.images.iter().all(|image| image.kind == Kind::Ptx);
-            fatbin
-                .images
-                .iter()
-                .filter(move |i| i.kind != Kind::Ptx || only_ptx || with_ptx)
+            fatbin.images.iter().filter(move |i| i.kind != Kind::Ptx || only_ptx || with_ptx)
         });
         let named: BTreeSet<_> = images.map(|image| image.arch).collect();
         let served = |&target: &Arch| fatbins.clone().all(|f| f.best_for(target).is_some());
         named.into_iter().filter(served).collect()
     };
-    let targets = Some(sound(false))
-        .filter(|set| !set.is_empty())
-        .unwrap_or_else(|| sound(true));
+    let targets = Some(sound(false)).filter(|set| !set.is_empty()).unwrap_or_else(|| sound(true));
     // sm_90 beside sm_90a serves no further GPU, so it is not worth compiling PTX for.
     let is_redundant = |target: Arch| {
-        let is_ptx = |f: &Fatbin| {
-            f.best_for(target)
-                .is_some_and(|image| image.kind == Kind::Ptx)
-        };
-        targets
-            .iter()
-            .any(|other| other.number == target.number && other.suffix > target.suffix)
+        let is_ptx = |f: &Fatbin| f.best_for(target).is_some_and(|image| image.kind == Kind::Ptx);
+        targets.iter().any(|other| other.number == target.number && other.suffix > target.suffix)
             && fatbins.clone().any(is_ptx)
     };
-    targets
-        .iter()
-        .copied()
-        .filter(|&target| !is_redundant(target))
-        .collect()
+    targets.iter().copied().filter(|&target| !is_redundant(target)).collect()
 }
 
 /// The registration records of a file, with their pointers relocated.
@@ -221,42 +182,25 @@ impl<'a> Wrappers<'a> {
     fn of(elf: Elf<'a>) -> Option<Self> {
         let section = elf.section(WRAPPERS)?;
         let range = section.address()..section.address().checked_add(section.data.len() as u64)?;
-        let tables = elf
-            .relocations()
-            .filter(|&(to, _)| to == section.index || !elf.is_relocatable());
+        let tables = elf.relocations().filter(|&(to, _)| to == section.index || !elf.is_relocatable());
         let pointers = tables
             .flat_map(|(_, relocations)| relocations)
             .filter(|relocation| range.contains(&relocation.r_offset.get(LE)))
             .map(|relocation| {
                 let symbol = elf.symbol_at(relocation.r_sym(LE, false) as usize);
                 let base = symbol.map_or(0, |symbol| symbol.value);
-                (
-                    relocation.r_offset.get(LE),
-                    base.wrapping_add_signed(relocation.r_addend.get(LE)),
-                )
+                (relocation.r_offset.get(LE), base.wrapping_add_signed(relocation.r_addend.get(LE)))
             });
-        Some(Self {
-            section,
-            pointers: pointers.collect(),
-        })
+        Some(Self { section, pointers: pointers.collect() })
     }
 
     /// The fatbin in `code` that the record at `address` points to.
     fn fatbin(&self, address: u64, code: Section<'a>) -> Option<Fatbin<'a>> {
         let from = |section: Section<'a>, address: u64| {
-            section
-                .data
-                .get(usize::try_from(address.checked_sub(section.address())?).ok()?..)
+            section.data.get(usize::try_from(address.checked_sub(section.address())?).ok()?..)
         };
         let pointer = address.checked_add(WRAPPER_POINTER)?;
-        let in_place = || {
-            Some(u64::from_le_bytes(
-                *from(self.section, pointer)?.first_chunk()?,
-            ))
-        };
-        Fatbin::parse(from(
-            code,
-            self.pointers.get(&pointer).copied().or_else(in_place)?,
-        )?)
+        let in_place = || Some(u64::from_le_bytes(*from(self.section, pointer)?.first_chunk()?));
+        Fatbin::parse(from(code, self.pointers.get(&pointer).copied().or_else(in_place)?)?)
     }
 }

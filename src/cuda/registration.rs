@@ -33,11 +33,8 @@ impl<'a> Participant<'a> {
         if holds.is_empty() && covers.is_empty() {
             return Self::default();
         }
-        let mut participant = Self {
-            holds: holds.into_iter().collect(),
-            covers: covers.into_iter().collect(),
-            ..Self::default()
-        };
+        let mut participant =
+            Self { holds: holds.into_iter().collect(), covers: covers.into_iter().collect(), ..Self::default() };
         for symbol in elf.symbols() {
             let id = symbol.name.strip_prefix(REGISTER_PREFIX);
             match symbol.is_defined() {
@@ -48,13 +45,9 @@ impl<'a> Participant<'a> {
         if !participant.exports.is_empty() {
             // With -Bsymbolic, or in an executable, no relocation names the function.
             let relocations = elf.relocations().flat_map(|(_, list)| list);
-            let named = relocations
-                .map(|r| r.r_sym(LE, false) as usize)
-                .filter(|&i| i != 0);
+            let named = relocations.map(|r| r.r_sym(LE, false) as usize).filter(|&i| i != 0);
             let names = named.filter_map(|index| Some(elf.symbol_at(index)?.name));
-            participant
-                .imports
-                .extend(names.filter_map(|n| n.strip_prefix(REGISTER_PREFIX)));
+            participant.imports.extend(names.filter_map(|n| n.strip_prefix(REGISTER_PREFIX)));
         }
         participant
     }
@@ -83,21 +76,13 @@ pub fn faults<'a>(files: &[Participant<'a>]) -> BTreeMap<Fault, Ids<'a>> {
             };
             match linker {
                 Some(linker) => callers.entry((linker, id)).or_default().push(holder),
-                None => {
-                    _ = faults
-                        .entry(Fault::Unlinked { holder })
-                        .or_default()
-                        .insert(id)
-                }
+                None => _ = faults.entry(Fault::Unlinked { holder }).or_default().insert(id),
             }
         }
     }
     for (&(linker, id), holders) in callers.iter().filter(|(_, holders)| holders.len() > 1) {
         for &holder in holders.iter().filter(|&&holder| holder != linker) {
-            faults
-                .entry(Fault::Shared { linker, holder })
-                .or_default()
-                .insert(id);
+            faults.entry(Fault::Shared { linker, holder }).or_default().insert(id);
         }
     }
     for (linker, file) in files.iter().enumerate() {
@@ -105,11 +90,7 @@ pub fn faults<'a>(files: &[Participant<'a>]) -> BTreeMap<Fault, Ids<'a>> {
         let is_explained = |id: &&[u8]| faults.values().any(|ids| ids.contains(id));
         // One that nothing calls has been superseded as a whole, which is harmless.
         if file.covers.iter().any(is_called) {
-            let silent = file
-                .covers
-                .iter()
-                .copied()
-                .filter(|id| !is_called(id) && !is_explained(id));
+            let silent = file.covers.iter().copied().filter(|id| !is_called(id) && !is_explained(id));
             let silent: Ids = silent.collect();
             if !silent.is_empty() {
                 faults.insert(Fault::Starved { linker }, silent);
@@ -151,28 +132,16 @@ mod tests {
 
     #[test]
     fn a_module_in_two_libraries_is_a_fault_unless_hidden() {
-        let shared = Fault::Shared {
-            linker: 0,
-            holder: 1,
-        };
-        assert_eq!(
-            kinds(&[file("ax", "ax", true), file("bx", "bx", true)]),
-            [shared]
-        );
-        assert_eq!(
-            kinds(&[file("ax", "ax", false), file("bx", "bx", true)]),
-            []
-        );
+        let shared = Fault::Shared { linker: 0, holder: 1 };
+        assert_eq!(kinds(&[file("ax", "ax", true), file("bx", "bx", true)]), [shared]);
+        assert_eq!(kinds(&[file("ax", "ax", false), file("bx", "bx", true)]), []);
     }
 
     #[test]
     fn a_deferred_device_link_is_sound_until_a_middle_library_gets_its_own() {
         let last = file("a", "ab", true);
         assert_eq!(kinds(&[last.clone(), file("b", "", true)]), []);
-        assert_eq!(
-            kinds(&[last, file("b", "b", false)]),
-            [Fault::Starved { linker: 0 }]
-        );
+        assert_eq!(kinds(&[last, file("b", "b", false)]), [Fault::Starved { linker: 0 }]);
     }
 
     #[test]

@@ -28,9 +28,9 @@ impl DeviceSymbols {
     /// Adds the symbols of `image`. LTO IR cannot be read.
     pub fn read(&mut self, image: &Image) -> Result<()> {
         match image.kind {
-            Kind::Sass => self
-                .read_cubin(&image.code()?)
-                .with_context(|| format!("its {} code is not a cubin", image.name())),
+            Kind::Sass => {
+                self.read_cubin(&image.code()?).with_context(|| format!("its {} code is not a cubin", image.name()))
+            }
             Kind::Ptx => image.code().map(|text| self.read_ptx(&text)),
             Kind::Lto => bail!("LTO IR is not readable"),
         }
@@ -39,10 +39,7 @@ impl DeviceSymbols {
     /// The kernels of `image`; none if it cannot be read.
     pub fn kernels_of(image: &Image) -> Names {
         let mut symbols = Self::default();
-        symbols
-            .read(image)
-            .map(|()| symbols.kernels)
-            .unwrap_or_default()
+        symbols.read(image).map(|()| symbols.kernels).unwrap_or_default()
     }
 
     /// Whether it has a definition of `name`.
@@ -94,9 +91,7 @@ impl DeviceSymbols {
 /// `.extern .func (.param .b32 r) name`.
 fn declared_name(line: &[u8]) -> Option<&[u8]> {
     let starts = [".extern", ".visible", ".weak", ".common", ".entry"];
-    starts
-        .iter()
-        .find(|start| line.starts_with(start.as_bytes()))?;
+    starts.iter().find(|start| line.starts_with(start.as_bytes()))?;
     let is_identifier = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$.".contains(byte);
     let outside_parentheses = line.split(|&byte| byte == b')');
     outside_parentheses
@@ -107,18 +102,10 @@ fn declared_name(line: &[u8]) -> Option<&[u8]> {
 
 /// Whether the driver or the device linker supplies `name`, so that no module needs to.
 pub fn is_built_in(name: &[u8]) -> bool {
-    matches!(
-        name,
-        b"vprintf" | b"malloc" | b"free" | b"__assertfail" | b"__profile"
-    ) || [
-        b".nv.".as_slice(),
-        b"__cuda_syscall",
-        b"cnp",
-        b"__UDT",
-        b"__UFT",
-    ]
-    .iter()
-    .any(|prefix| name.starts_with(prefix))
+    matches!(name, b"vprintf" | b"malloc" | b"free" | b"__assertfail" | b"__profile")
+        || [b".nv.".as_slice(), b"__cuda_syscall", b"cnp", b"__UDT", b"__UFT"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
 }
 
 /// The release that wrote a cubin. Newer ones say so in a note, older ones in `e_version`.
@@ -126,9 +113,9 @@ pub fn cubin_toolkit(code: &[u8]) -> Option<Version> {
     let cubin = Elf::parse(code)?;
     match cubin.section(b".note.nv.tkinfo") {
         Some(note) => Version::from_banner(note.data),
-        None => Some(cubin.version())
-            .filter(|&number| number >= 50)
-            .map(|number| Version::new(number / 10, number % 10)),
+        None => {
+            Some(cubin.version()).filter(|&number| number >= 50).map(|number| Version::new(number / 10, number % 10))
+        }
     }
 }
 

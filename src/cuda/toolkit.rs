@@ -39,17 +39,12 @@ impl Toolkit {
                 command.env_remove(name);
             }
             command.args(args).stdin(Stdio::null());
-            command
-                .stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .spawn()
+            command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
         };
         // A file of no known kind makes nvcc print its profile and stop.
         let runs = [start(&["--version"]), start(&["-v", "profile"])];
         let [banner, profile] = runs.map(|run| run.and_then(Child::wait_with_output));
-        let banner = banner
-            .with_context(|| format!("cannot run {}", show(nvcc)))?
-            .stdout;
+        let banner = banner.with_context(|| format!("cannot run {}", show(nvcc)))?.stdout;
         Ok(Self {
             nvcc: nvcc.to_owned(),
             version: Version::from_banner(&banner)
@@ -68,41 +63,29 @@ impl Toolkit {
 
     /// The directory of the real nvcc, which `self.nvcc` may be a wrapper for.
     pub fn bin_dir(&self) -> &Path {
-        self.setting("_HERE_")
-            .map(path)
-            .or(self.nvcc.parent())
-            .unwrap_or(Path::new(""))
+        self.setting("_HERE_").map(path).or(self.nvcc.parent()).unwrap_or(Path::new(""))
     }
 
     /// One of the programs that nvcc runs.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         let search = crate::inputs::split_dirs(self.setting("PATH").unwrap_or_default());
         let dirs = std::iter::once(self.bin_dir()).chain(search);
-        dirs.map(|dir| dir.join(name))
-            .find(|program| program.is_file())
+        dirs.map(|dir| dir.join(name)).find(|program| program.is_file())
     }
 
     /// The words of a setting. Profiles quote whole words, with no escapes.
     pub fn words(&self, name: &str) -> Vec<OsString> {
-        let parts = self
-            .setting(name)
-            .unwrap_or_default()
-            .split(|&byte| byte == b'"');
-        let words = parts.enumerate().flat_map(|(index, part)| {
-            part.split(move |byte| index % 2 == 0 && byte.is_ascii_whitespace())
-        });
-        words
-            .filter(|word| !word.is_empty())
-            .map(|word| os(word).to_owned())
-            .collect()
+        let parts = self.setting(name).unwrap_or_default().split(|&byte| byte == b'"');
+        let words = parts
+            .enumerate()
+            .flat_map(|(index, part)| part.split(move |byte| index % 2 == 0 && byte.is_ascii_whitespace()));
+        words.filter(|word| !word.is_empty()).map(|word| os(word).to_owned()).collect()
     }
 
     /// The directories in which nvcc has its linkers look for libraries.
     pub fn library_dirs(&self) -> Vec<PathBuf> {
         let words = self.words("LIBRARIES");
-        let dirs = words
-            .iter()
-            .filter_map(|word| word.as_bytes().strip_prefix(b"-L"));
+        let dirs = words.iter().filter_map(|word| word.as_bytes().strip_prefix(b"-L"));
         dirs.map(|dir| path(dir).to_owned()).collect()
     }
 
@@ -110,8 +93,7 @@ impl Toolkit {
     pub fn device_runtime(&self) -> Option<PathBuf> {
         let mut dirs = self.library_dirs();
         dirs.push(self.bin_dir().join("../lib"));
-        dirs.iter()
-            .find_map(|dir| dir.join("libcudadevrt.a").canonicalize().ok())
+        dirs.iter().find_map(|dir| dir.join("libcudadevrt.a").canonicalize().ok())
     }
 
     /// `CUDA 12.8 (/usr/local/cuda/bin/nvcc)`

@@ -64,20 +64,12 @@ pub fn words(args: &[OsString], flavor: Flavor) -> impl Iterator<Item = Word<'_>
         let (name, value) = split(args.get(start)?.as_bytes(), &known, flavor);
         next += 1;
         let value = value.or_else(|| args.get(next).inspect(|_| next += 1).map(|a| a.as_bytes()));
-        Some(Word {
-            name,
-            value: value.unwrap_or_default(),
-            span: start..next,
-        })
+        Some(Word { name, value: value.unwrap_or_default(), span: start..next })
     })
 }
 
 /// The name and value of one argument. No value means that the next argument is the value.
-fn split<'a>(
-    arg: &'a [u8],
-    known: &[(&'static [u8], bool)],
-    flavor: Flavor,
-) -> (&'a [u8], Option<&'a [u8]>) {
+fn split<'a>(arg: &'a [u8], known: &[(&'static [u8], bool)], flavor: Flavor) -> (&'a [u8], Option<&'a [u8]>) {
     let (body, two_dashes) = match arg {
         [b'-', b'-', body @ ..] if !body.is_empty() => (body, true),
         [b'-', body @ ..] if !body.is_empty() => (body, false),
@@ -94,9 +86,8 @@ fn split<'a>(
         let mut matches = known.iter().filter(|(known, _)| known.starts_with(name));
         matches.next().filter(|_| matches.next().is_none())
     };
-    let may_abbreviate = flavor == Flavor::Bfd
-        && name.len() > 2
-        && (two_dashes || !SHORT_WITH_VALUE.contains(&body[0]));
+    let may_abbreviate =
+        flavor == Flavor::Bfd && name.len() > 2 && (two_dashes || !SHORT_WITH_VALUE.contains(&body[0]));
     let long = exact.or_else(|| may_abbreviate.then(abbreviated).flatten());
     match long.filter(|_| may_be_long) {
         Some(&(b"unique", _)) if flavor == Flavor::Mold => (name, attached),
@@ -126,10 +117,7 @@ mod tests {
     #[test]
     fn values_attach_or_follow() {
         assert_eq!(
-            parse(
-                "-o a -omagic -lm -l c --library=d -rpath e f.o",
-                Flavor::Lld
-            ),
+            parse("-o a -omagic -lm -l c --library=d -rpath e f.o", Flavor::Lld),
             "o:a o:magic l:m l:c library:d rpath:e :f.o"
         );
     }

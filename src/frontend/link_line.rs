@@ -8,6 +8,8 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
 
+const PROBE: &str = "it only asks about the linker";
+
 /// The positional flags in force at an input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct State {
@@ -74,6 +76,8 @@ pub struct Options {
     pub no_undefined: bool,
     /// The user asked for a link that succeeds despite undefined symbols.
     pub ignore_unresolved: bool,
+    /// The user expects shared libraries to leave symbols undefined.
+    pub allow_shlib_undefined: bool,
     pub fortran_common: Option<bool>,
     pub plugin: bool,
     pub dependency_file: Option<PathBuf>,
@@ -88,6 +92,8 @@ pub struct LinkLine {
     pub options: Options,
     /// Why this line is not a final link that cudald can follow.
     pub declined: Option<&'static str>,
+    /// It only asks about the linker, and writes nothing.
+    pub is_probe: bool,
 }
 
 impl LinkLine {
@@ -98,8 +104,8 @@ impl LinkLine {
         for word in words(&args, flavor) {
             parser.accept(word, flavor);
         }
-        if parser.entries.is_empty() {
-            parser.declined.get_or_insert("it has no inputs");
+        if parser.entries.is_empty() && !parser.has_data {
+            parser.declined = Some(PROBE);
         }
         Self {
             args,
@@ -107,6 +113,7 @@ impl LinkLine {
             entries: parser.entries,
             options: parser.options,
             declined: parser.declined,
+            is_probe: parser.declined == Some(PROBE),
         }
     }
 
@@ -141,20 +148,17 @@ struct Parser {
     saved_states: Vec<State>,
     group_depth: usize,
     reading_data: bool,
+    has_data: bool,
 }
 
 impl Parser {
     fn accept(&mut self, word: Word, flavor: Flavor) {
         if let Some(item) = self.item(&word) {
-            self.entries.push(Entry {
-                item,
-                state: self.state,
-                in_group: self.group_depth > 0,
-                span: word.span,
-            });
+            self.entries.push(Entry { item, state: self.state, in_group: self.group_depth > 0, span: word.span });
         } else if let Some(reason) = reason_to_decline(&word) {
-            self.declined = Some(reason);
+            self.declined = self.declined.filter(|&it| it == PROBE).or(Some(reason));
         } else {
+            self.has_data |= word.name.is_empty();
             self.change_state(&word);
             self.set_option(word, flavor);
         }
@@ -233,10 +237,12 @@ impl Parser {
             }
             (b"error-unresolved-symbols", _) => options.ignore_unresolved = false,
             (b"unresolved-symbols", _) => {
-                options.ignore_unresolved =
-                    matches!(value, b"ignore-all" | b"ignore-in-object-files");
+                options.ignore_unresolved = matches!(value, b"ignore-all" | b"ignore-in-object-files");
+                options.allow_shlib_undefined = matches!(value, b"ignore-all" | b"ignore-in-shared-libs");
             }
             (b"ignore-unresolved-symbol", _) => options.assignments.push([value, b"=0;"].concat()),
+            (b"allow-shlib-undefined", _) => options.allow_shlib_undefined = true,
+            (b"no-allow-shlib-undefined", _) => options.allow_shlib_undefined = false,
             (b"fortran-common", _) => options.fortran_common = Some(true),
             (b"no-fortran-common", _) => options.fortran_common = Some(false),
             (b"plugin", _) => options.plugin = true,
@@ -249,11 +255,9 @@ impl Parser {
 fn reason_to_decline(word: &Word) -> Option<&'static str> {
     Some(match word.name {
         b"r" | b"i" | b"Ur" | b"relocatable" => "it is a partial link (-r)",
-        b"version" | b"help" | b"target-help" => "it only asks about the linker",
+        b"version" | b"help" | b"target-help" => PROBE,
         b"c" | b"mri-script" => "it uses an MRI script",
-        b"C" | b"directory" | b"chroot" | b"remap-inputs" | b"remap-inputs-file" => {
-            "it redirects its input paths"
-        }
+        b"C" | b"directory" | b"chroot" | b"remap-inputs" | b"remap-inputs-file" => "it redirects its input paths",
         b"just-symbols" => "it takes addresses from another file",
         b"R" if path(word.value).is_file() => "it takes addresses from another file",
         b"m" if machine(word.value) == elf::EM_NONE => "CUDA does not run on its target",

@@ -18,12 +18,7 @@ pub enum Dialect {
 /// Replaces every readable `@file` by its words. An unreadable one stays, as in the real tools.
 pub fn expand(args: &[OsString], dialect: Dialect) -> Result<Vec<OsString>, LimitExceeded> {
     let mut expanded = Vec::with_capacity(args.len());
-    expand_into(
-        args.to_vec(),
-        dialect,
-        &mut Nesting::default(),
-        &mut expanded,
-    )?;
+    expand_into(args.to_vec(), dialect, &mut Nesting::default(), &mut expanded)?;
     Ok(expanded)
 }
 

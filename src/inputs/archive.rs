@@ -1,9 +1,9 @@
 //! Static libraries, ordinary and thin.
 
 use super::{Elf, File, Store};
-use crate::text::{os, path, show};
+use crate::text::{base_name, os, path, show};
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
-use std::path::Path;
+use std::path::PathBuf;
 
 /// A parsed archive. Parsing reads only the first headers.
 #[derive(Clone, Copy)]
@@ -31,11 +31,7 @@ pub struct Member<'a> {
 impl<'a> Source<'a> {
     /// A whole file.
     pub fn whole(file: &'a File) -> Self {
-        Self {
-            file,
-            member: None,
-            data: file.data(),
-        }
+        Self { file, member: None, data: file.data() }
     }
 
     /// `lib.a(member.o)`, as linkers write it.
@@ -44,6 +40,24 @@ impl<'a> Source<'a> {
             Some(member) => format!("{}({})", show(&self.file.path), show(os(member.name))),
             None => show(&self.file.path),
         }
+    }
+
+    /// The name of the member or file.
+    pub fn name(&self) -> &'a [u8] {
+        self.member.map_or(base_name(&self.file.path), |member| member.name)
+    }
+
+    /// The file that holds these bytes and no others, which a thin archive's member has too.
+    pub fn own_path(&self) -> Option<PathBuf> {
+        match self.member {
+            None => Some(self.file.path.clone()),
+            Some(member) => Archive::parse(self.file)?.thin_member_path(member.name),
+        }
+    }
+
+    /// Where the bytes start in [`Self::file`]. A thin archive's member has no such place.
+    pub fn offset(&self) -> usize {
+        self.data.as_ptr().addr().wrapping_sub(self.file.data().as_ptr().addr())
     }
 
     /// Whether both are the same bytes of the same file.
@@ -96,25 +110,17 @@ impl<'a> Archive<'a> {
         members.map(move |member| self.source(&member.ok()?, store))
     }
 
+    fn thin_member_path(&self, name: &[u8]) -> Option<PathBuf> {
+        self.is_thin().then(|| self.file.path.with_file_name(path(name)))
+    }
+
     fn source(&self, member: &ArchiveMember<'a>, store: &'a Store) -> Option<Source<'a>> {
         let archive = self.file.data();
-        let data = if self.is_thin() {
-            let directory = self.file.path.parent().unwrap_or(Path::new(""));
-            store
-                .open(&directory.join(path(member.name())))
-                .ok()?
-                .data()
-        } else {
-            member.data(archive).ok()?
+        let data = match self.thin_member_path(member.name()) {
+            Some(path) => store.open(&path).ok()?.data(),
+            None => member.data(archive).ok()?,
         };
         let offset = std::ptr::from_ref(member.header()?).addr() - archive.as_ptr().addr();
-        Some(Source {
-            file: self.file,
-            member: Some(Member {
-                name: member.name(),
-                offset: offset as u64,
-            }),
-            data,
-        })
+        Some(Source { file: self.file, member: Some(Member { name: member.name(), offset: offset as u64 }), data })
     }
 }

@@ -97,12 +97,7 @@ impl<'a> Elf<'a> {
             _ => elf::SHT_SYMTAB,
         };
         let symbols = sections.symbols(LE, data, table).ok()?;
-        Some(Self {
-            data,
-            header,
-            sections,
-            symbols,
-        })
+        Some(Self { data, header, sections, symbols })
     }
 
     /// `e_machine`
@@ -185,10 +180,7 @@ impl<'a> Elf<'a> {
             .flat_map(move |symbol| {
                 let slim = symbol.name == b"__gnu_lto_slim";
                 let tables = slim.then(|| self.gcc_symbol_tables()).into_iter().flatten();
-                (!slim)
-                    .then_some(symbol)
-                    .into_iter()
-                    .chain(tables.flat_map(gcc_symbols))
+                (!slim).then_some(symbol).into_iter().chain(tables.flat_map(gcc_symbols))
             })
     }
 
@@ -202,11 +194,11 @@ impl<'a> Elf<'a> {
         tables.map(|section| section.data)
     }
 
-    /// The file offset of the `st_other` byte of each symbol, beside its name.
-    pub fn visibility_offsets(self) -> impl Iterator<Item = (&'a [u8], usize)> {
+    /// The name of each symbol, and the file offset of its entry in the table.
+    pub fn symbol_offsets(self) -> impl Iterator<Item = (&'a [u8], usize)> {
         self.symbols.iter().filter_map(move |raw| {
             let name = self.symbols.symbol_name(LE, raw).ok()?;
-            Some((name, self.offset_of(&raw.st_other)))
+            Some((name, self.offset_of(raw)))
         })
     }
 
@@ -221,10 +213,7 @@ impl<'a> Elf<'a> {
         let Ok(Some((entries, link))) = self.sections.dynamic(LE, self.data) else {
             return dynamic;
         };
-        let strings = self
-            .sections
-            .strings(LE, self.data, link)
-            .unwrap_or_default();
+        let strings = self.sections.strings(LE, self.data, link).unwrap_or_default();
         for entry in entries {
             let text = || entry.string(LE, strings).ok();
             match entry.tag32(LE) {
@@ -240,9 +229,7 @@ impl<'a> Elf<'a> {
     }
 
     fn convert(&self, index: usize, raw: &'a Sym64<LE>) -> Option<Symbol<'a>> {
-        let section = self
-            .symbols
-            .symbol_section(LE, raw, object::SymbolIndex(index));
+        let section = self.symbols.symbol_section(LE, raw, object::SymbolIndex(index));
         Some(Symbol {
             name: self.symbols.symbol_name(LE, raw).ok()?,
             presence: match raw.st_shndx(LE) {
@@ -278,11 +265,7 @@ fn gcc_symbols(mut table: &[u8]) -> impl Iterator<Item = Symbol<'_>> {
             local: false,
             weak: matches!(kind, 1 | 3),
             kind: elf::STT_NOTYPE,
-            other: if visibility >= 2 {
-                elf::STV_HIDDEN
-            } else {
-                elf::STV_DEFAULT
-            },
+            other: if visibility >= 2 { elf::STV_HIDDEN } else { elf::STV_DEFAULT },
             section: None,
             value: 0,
             versioned: false,

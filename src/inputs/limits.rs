@@ -18,10 +18,7 @@ pub struct LimitExceeded {
 
 impl LimitExceeded {
     fn new(file: &Path, cause: impl Into<String>) -> Self {
-        Self {
-            file: file.to_owned(),
-            cause: cause.into(),
-        }
+        Self { file: file.to_owned(), cause: cause.into() }
     }
 
     fn too_much_text(file: &Path) -> Self {

@@ -108,12 +108,7 @@ impl<'a> Loader<'a> {
         self.inputs.steps.extend(self.lib.take().map(Step::Lib));
     }
 
-    fn add_name(
-        &mut self,
-        name: &Name,
-        script: Option<&Path>,
-        state: State,
-    ) -> Result<(), LimitExceeded> {
+    fn add_name(&mut self, name: &Name, script: Option<&Path>, state: State) -> Result<(), LimitExceeded> {
         let search = &self.inputs.search;
         let found = match (name, script) {
             (Name::Path(name), None) => self.store.open(&search.expand_sysroot(name)).ok(),
@@ -152,9 +147,7 @@ impl<'a> Loader<'a> {
 
     /// The first candidate that exists. All but lld pass over one for another machine.
     fn first(&self, candidates: impl IntoIterator<Item = PathBuf>) -> Option<&'a File> {
-        let mut files = candidates
-            .into_iter()
-            .filter_map(|path| self.store.open(&path).ok());
+        let mut files = candidates.into_iter().filter_map(|path| self.store.open(&path).ok());
         files.find(|file| self.flavor == Flavor::Lld || !self.is_foreign(file))
     }
 
@@ -166,11 +159,7 @@ impl<'a> Loader<'a> {
             },
             _ => file.data(),
         };
-        let fits = |elf: Elf| {
-            self.inputs
-                .machine
-                .is_none_or(|machine| machine == elf.machine())
-        };
+        let fits = |elf: Elf| self.inputs.machine.is_none_or(|machine| machine == elf.machine());
         let is_32_bit_script = || memchr::memmem::find(data, b"OUTPUT_FORMAT(elf32").is_some();
         match data {
             [0x7f, b'E', b'L', b'F', 2, 1, ..] => Elf::parse(data).is_some_and(|elf| !fits(elf)),
@@ -199,9 +188,7 @@ impl<'a> Loader<'a> {
         match self.first(std::iter::once(name.to_owned()).chain(searched)) {
             Some(file) => self.add_script(file, state),
             None => {
-                self.inputs
-                    .missing
-                    .push((self.entry, Name::Path(name.into())));
+                self.inputs.missing.push((self.entry, Name::Path(name.into())));
                 Ok(())
             }
         }
@@ -212,22 +199,14 @@ impl<'a> Loader<'a> {
             self.inputs.unreadable.push(show(&file.path));
             return Ok(());
         };
-        let identity = file
-            .path
-            .canonicalize()
-            .unwrap_or_else(|_| file.path.clone());
+        let identity = file.path.canonicalize().unwrap_or_else(|_| file.path.clone());
         self.nesting.enter(&identity, file.data().len())?;
         self.follow(commands, &file.path, state)?;
         self.nesting.leave();
         Ok(())
     }
 
-    fn follow(
-        &mut self,
-        commands: Vec<Command<'a>>,
-        script: &Path,
-        state: State,
-    ) -> Result<(), LimitExceeded> {
+    fn follow(&mut self, commands: Vec<Command<'a>>, script: &Path, state: State) -> Result<(), LimitExceeded> {
         for command in commands {
             let inputs = &mut self.inputs;
             match command {

@@ -20,12 +20,7 @@ pub struct Library<'a> {
 impl<'a> Library<'a> {
     /// A library that was asked for directly.
     pub fn new(file: &'a File, elf: Elf<'a>) -> Self {
-        Self {
-            file,
-            elf,
-            dynamic: elf.dynamic(),
-            parent: None,
-        }
+        Self { file, elf, dynamic: elf.dynamic(), parent: None }
     }
 
     /// The name by which other files ask for it.
@@ -40,18 +35,14 @@ impl<'a> Library<'a> {
 
     fn expand_origin(&self, list: Option<&[u8]>) -> Vec<PathBuf> {
         let dirs = split_dirs(list.unwrap_or_default());
-        dirs.map(|dir| expand_origin(dir, &self.file.path))
-            .collect()
+        dirs.map(|dir| expand_origin(dir, &self.file.path)).collect()
     }
 }
 
 /// Replaces a leading `$ORIGIN` by the directory of `file`.
 pub fn expand_origin(dir: &Path, file: &Path) -> PathBuf {
     let bytes = dir.as_os_str().as_bytes();
-    match bytes
-        .strip_prefix(b"$ORIGIN")
-        .or(bytes.strip_prefix(b"${ORIGIN}"))
-    {
+    match bytes.strip_prefix(b"$ORIGIN").or(bytes.strip_prefix(b"${ORIGIN}")) {
         Some(rest) => {
             let origin = file.parent().filter(|dir| !dir.as_os_str().is_empty());
             let mut expanded = origin.unwrap_or(Path::new(".")).as_os_str().to_owned();
@@ -85,10 +76,7 @@ impl<'a> Process<'a> {
     /// Follows `DT_NEEDED` from `roots`, breadth first.
     pub fn load(roots: Vec<Library<'a>>, hints: &Hints<'a, '_>, store: &'a Store) -> Self {
         let mut seen: HashSet<_> = roots.iter().map(Library::soname).collect();
-        let mut process = Self {
-            libraries: roots,
-            lost: Vec::new(),
-        };
+        let mut process = Self { libraries: roots, lost: Vec::new() };
         let mut next = 0;
         while let Some(user) = process.libraries.get(next) {
             for soname in user.dynamic.needed.clone() {
@@ -97,10 +85,7 @@ impl<'a> Process<'a> {
                 }
                 match process.find(soname, next, hints, store) {
                     Some(found) if process.libraries.iter().any(|l| l.file.is(found.file)) => {}
-                    Some(found) => process.libraries.push(Library {
-                        parent: Some(next),
-                        ..found
-                    }),
+                    Some(found) => process.libraries.push(Library { parent: Some(next), ..found }),
                     None => process.lost.push((next, soname)),
                 }
             }
@@ -109,13 +94,7 @@ impl<'a> Process<'a> {
         process
     }
 
-    fn find(
-        &self,
-        soname: &[u8],
-        user: usize,
-        hints: &Hints<'a, '_>,
-        store: &'a Store,
-    ) -> Option<Library<'a>> {
+    fn find(&self, soname: &[u8], user: usize, hints: &Hints<'a, '_>, store: &'a Store) -> Option<Library<'a>> {
         if let Some(library) = hints.at_hand.iter().find(|l| l.soname() == soname) {
             return Some(library.clone());
         }
@@ -126,10 +105,7 @@ impl<'a> Process<'a> {
         }
         // RPATH is inherited from every loader of a library, unless that has a RUNPATH.
         if library.dynamic.runpath.is_none() {
-            dirs.extend(
-                self.ancestry(user)
-                    .flat_map(|l| l.expand_origin(l.dynamic.rpath)),
-            );
+            dirs.extend(self.ancestry(user).flat_map(|l| l.expand_origin(l.dynamic.rpath)));
         }
         let from_environment = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         dirs.extend(split_dirs(from_environment.as_bytes()).map(Path::to_owned));
@@ -141,9 +117,7 @@ impl<'a> Process<'a> {
         dirs.iter().find_map(|dir| {
             let file = store.open(&dir.join(path(soname))).ok()?;
             match file.contents() {
-                Contents::Shared(elf) if elf.machine() == library.elf.machine() => {
-                    Some(Library::new(file, elf))
-                }
+                Contents::Shared(elf) if elf.machine() == library.elf.machine() => Some(Library::new(file, elf)),
                 _ => None,
             }
         })

@@ -80,10 +80,7 @@ fn input_list<'a>(lexer: &mut Lexer<'a>, commands: &mut Vec<Command<'a>>) -> Opt
                 lexer.expect(b'(')?;
                 as_needed_depth += 1;
             }
-            Word(name) => commands.push(Command::Input {
-                name,
-                as_needed: as_needed_depth > 0,
-            }),
+            Word(name) => commands.push(Command::Input { name, as_needed: as_needed_depth > 0 }),
             Mark(b',') => {}
             Mark(b')') if as_needed_depth == 0 => return Some(()),
             Mark(b')') => as_needed_depth -= 1,
@@ -105,14 +102,13 @@ fn assignment<'a>(
         match lexer.next(Mode::Expression)?? {
             Mark(b';') => return Some(()),
             // These take sections, regions or a symbol that need not exist.
-            Word(
-                b"DEFINED" | b"ADDR" | b"LOADADDR" | b"SIZEOF" | b"ALIGNOF" | b"ORIGIN" | b"LENGTH"
-                | b"CONSTANT",
-            ) => _ = lexer.list()?,
-            Word(name @ [b'_' | b'a'..=b'z' | b'A'..=b'Z', ..]) if !provided => {
-                if !lexer.rest.trim_ascii_start().starts_with(b"(") {
-                    commands.push(Command::Need(name));
-                }
+            Word(b"DEFINED" | b"ADDR" | b"LOADADDR" | b"SIZEOF" | b"ALIGNOF" | b"ORIGIN" | b"LENGTH" | b"CONSTANT") => {
+                _ = lexer.list()?
+            }
+            Word(name @ [b'_' | b'a'..=b'z' | b'A'..=b'Z', ..])
+                if !provided && !lexer.rest.trim_ascii_start().starts_with(b"(") =>
+            {
+                commands.push(Command::Need(name));
             }
             _ => {}
         }
@@ -210,13 +206,8 @@ mod tests {
         let text = b"/* GNU ld script */\r\nOUTPUT_FORMAT(elf64-x86-64)\n\
             GROUP ( /lib/a.so.6, \"b c.a\" AS_NEEDED ( -lstdc++ ) )";
         let input = |name, as_needed| Input { name, as_needed };
-        let expected = [
-            StartGroup,
-            input(b"/lib/a.so.6", false),
-            input(b"b c.a", false),
-            input(b"-lstdc++", true),
-            EndGroup,
-        ];
+        let expected =
+            [StartGroup, input(b"/lib/a.so.6", false), input(b"b c.a", false), input(b"-lstdc++", true), EndGroup];
         assert_eq!(parse(text).unwrap(), expected);
     }
 
@@ -231,12 +222,7 @@ mod tests {
 
     #[test]
     fn other_text_is_no_script() {
-        for text in [
-            b"hello world".as_slice(),
-            b"BC\xc0\xde",
-            b"INPUT(a",
-            b"/* open",
-        ] {
+        for text in [b"hello world".as_slice(), b"BC\xc0\xde", b"INPUT(a", b"/* open"] {
             assert_eq!(parse(text), None);
         }
     }

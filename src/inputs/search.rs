@@ -20,11 +20,7 @@ pub struct SearchPath {
 impl SearchPath {
     /// Every `-L` applies to every `-l`, wherever it stands.
     pub fn new(options: &Options, flavor: Flavor) -> Self {
-        let mut search = Self {
-            dirs: Vec::new(),
-            explicit: 0,
-            sysroot: options.sysroot.clone(),
-        };
+        let mut search = Self { dirs: Vec::new(), explicit: 0, sysroot: options.sysroot.clone() };
         for dir in &options.library_dirs {
             search.add(dir);
         }

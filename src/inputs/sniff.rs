@@ -17,11 +17,7 @@ const FILES_PER_THREAD: usize = 128;
 pub fn may_involve_cuda(line: &LinkLine) -> bool {
     let options = &line.options;
     let has_stubs = |list: &[u8]| super::split_dirs(list).any(|dir| dir.ends_with("stubs"));
-    if options
-        .rpaths
-        .iter()
-        .any(|(list, _)| has_stubs(list.as_bytes()))
-    {
+    if options.rpaths.iter().any(|(list, _)| has_stubs(list.as_bytes())) {
         return true;
     }
     // Names first: they can settle it before any file is opened.
@@ -66,10 +62,7 @@ fn any_in_parallel(files: &[PathBuf], test: fn(&PathBuf) -> bool) -> bool {
         let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
         let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
         let found = work();
-        found
-            | helpers
-                .into_iter()
-                .any(|helper| helper.join().unwrap_or(true))
+        found | helpers.into_iter().any(|helper| helper.join().unwrap_or(true))
     })
 }
 
@@ -77,10 +70,7 @@ fn file_may_involve_cuda(path: &PathBuf) -> bool {
     let Ok(file) = File::open(path) else {
         return true;
     };
-    let mentions_cuda = |elf: Elf| {
-        elf.symbols()
-            .any(|symbol| libraries::is_cuda_symbol(symbol.name))
-    };
+    let mentions_cuda = |elf: Elf| elf.symbols().any(|symbol| libraries::is_cuda_symbol(symbol.name));
     match file.contents() {
         Contents::Object(elf) => mentions_cuda(elf),
         Contents::Shared(elf) => {

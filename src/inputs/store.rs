@@ -56,12 +56,7 @@ impl File {
                 Bytes::Read(bytes)
             }
         };
-        Ok(Self {
-            path: path.to_owned(),
-            modified: meta.modified()?,
-            identity: (meta.dev(), meta.ino()),
-            bytes,
-        })
+        Ok(Self { path: path.to_owned(), modified: meta.modified()?, identity: (meta.dev(), meta.ino()), bytes })
     }
 
     /// The bytes of the file.
@@ -100,9 +95,7 @@ impl Store {
     pub fn open(&self, path: &Path) -> io::Result<&File> {
         match self.files.get(path) {
             Some(file) => Ok(file),
-            None => Ok(self
-                .files
-                .insert(path.to_owned(), Box::new(File::open(path)?))),
+            None => Ok(self.files.insert(path.to_owned(), Box::new(File::open(path)?))),
         }
     }
 

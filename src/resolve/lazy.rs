@@ -7,12 +7,7 @@ use crate::inputs::{Presence, Symbol};
 use foldhash::HashMap;
 
 pub(super) fn resolve(table: &mut Table, linker: &Linker) {
-    let mut pass = Pass {
-        table,
-        linker,
-        offered: HashMap::default(),
-        reading: Vec::new(),
-    };
+    let mut pass = Pass { table, linker, offered: HashMap::default(), reading: Vec::new() };
     for step in &pass.table.inputs.steps {
         match pass.table.offer(step) {
             Some(Offer::Objects(objects)) => {
@@ -72,10 +67,7 @@ impl<'a> Pass<'a, '_, '_> {
 
     fn pull(&mut self, name: &'a [u8]) -> Option<usize> {
         let member = *self.offered.get(name)?;
-        self.table
-            .get(name)
-            .is_open()
-            .then(|| self.table.take(member, Some(name)))?
+        self.table.get(name).is_open().then(|| self.table.take(member, Some(name)))?
     }
 
     fn read(&mut self, unit: Option<usize>) {

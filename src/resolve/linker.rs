@@ -40,14 +40,8 @@ impl Linker {
     /// The flavor.
     pub fn flavor(&self) -> Flavor {
         self.named.unwrap_or_else(|| {
-            let marks = [
-                ("mold ", Flavor::Mold),
-                ("LLD ", Flavor::Lld),
-                ("gold ", Flavor::Gold),
-            ];
-            let mut found = marks
-                .iter()
-                .filter(|(m, _)| find(self.banner(), m.as_bytes()).is_some());
+            let marks = [("mold ", Flavor::Mold), ("LLD ", Flavor::Lld), ("gold ", Flavor::Gold)];
+            let mut found = marks.iter().filter(|(m, _)| find(self.banner(), m.as_bytes()).is_some());
             found.next().map_or(Flavor::Bfd, |&(_, flavor)| flavor)
         })
     }
@@ -62,10 +56,7 @@ impl Linker {
     /// The first line of `--version`.
     pub fn banner(&self) -> &[u8] {
         self.banner.get_or_init(|| {
-            let output = Command::new(&self.path)
-                .arg("--version")
-                .stdin(Stdio::null())
-                .output();
+            let output = Command::new(&self.path).arg("--version").stdin(Stdio::null()).output();
             let text = output.map(|output| output.stdout).unwrap_or_default();
             text.into_iter().take_while(|&byte| byte != b'\n').collect()
         })

@@ -30,12 +30,7 @@ pub(super) fn live_references<'a>(link: &Resolution<'a>) -> HashSet<&'a [u8]> {
                 pending.push((index, section));
             }
         }
-        pending.extend(
-            unit.elf
-                .sections()
-                .filter(is_always_kept)
-                .map(|s| (index, s.index)),
-        );
+        pending.extend(unit.elf.sections().filter(is_always_kept).map(|s| (index, s.index)));
         relocations.extend(unit.elf.relocations().map(|(to, list)| ((index, to), list)));
     }
     let mut referenced = HashSet::default();

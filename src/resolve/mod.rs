@@ -12,8 +12,7 @@ pub use table::{Slot, Strength, Unit};
 
 use crate::frontend::LinkLine;
 use crate::inputs::{
-    Contents, Hints, Inputs, Library, LimitExceeded, Process, Source, Store, expand_origin,
-    split_dirs,
+    Contents, Hints, Inputs, Library, LimitExceeded, Process, Source, Store, expand_origin, split_dirs,
 };
 use foldhash::{HashMap, HashSet};
 use std::cell::OnceCell;
@@ -45,21 +44,13 @@ pub struct Resolution<'a> {
 
 impl<'a> Resolution<'a> {
     /// Resolves `line` by the rules of `linker`.
-    pub fn new(
-        line: LinkLine,
-        linker: &'a Linker,
-        store: &'a Store,
-    ) -> Result<Self, LimitExceeded> {
+    pub fn new(line: LinkLine, linker: &'a Linker, store: &'a Store) -> Result<Self, LimitExceeded> {
         Self::resolve(line, &Variation::default(), linker, store)
     }
 
     /// The same link with other arguments.
     pub fn with_args(&self, args: Vec<OsString>) -> Result<Self, LimitExceeded> {
-        Self::new(
-            LinkLine::parse(args, self.line.flavor),
-            self.linker,
-            self.store,
-        )
+        Self::new(LinkLine::parse(args, self.line.flavor), self.linker, self.store)
     }
 
     /// The same line under a variation.
@@ -97,17 +88,12 @@ impl<'a> Resolution<'a> {
 
     /// The objects and members that go into the output, each with its index in `units`.
     pub fn objects(&self) -> impl Iterator<Item = (usize, &Unit<'a>)> {
-        self.units
-            .iter()
-            .enumerate()
-            .filter(|(_, unit)| !unit.is_shared())
+        self.units.iter().enumerate().filter(|(_, unit)| !unit.is_shared())
     }
 
     /// The shared libraries that the output will name as its dependencies.
     pub fn kept_libraries(&self) -> impl Iterator<Item = &Unit<'a>> {
-        self.units
-            .iter()
-            .filter(|unit| unit.is_shared() && unit.kept)
+        self.units.iter().filter(|unit| unit.is_shared() && unit.kept)
     }
 
     /// The inputs that are shared libraries and that `--as-needed` drops.
@@ -144,19 +130,14 @@ impl<'a> Resolution<'a> {
         if !self.line.options.gc_sections {
             return true;
         }
-        let live = self
-            .live_references
-            .get_or_init(|| liveness::live_references(self));
+        let live = self.live_references.get_or_init(|| liveness::live_references(self));
         live.contains(name) || !self.objects().all(traceable)
     }
 
     /// The directories of the output's `-rpath`.
     pub fn rpath_dirs(&self) -> impl Iterator<Item = PathBuf> {
         let options = &self.line.options;
-        let dirs = options
-            .rpaths
-            .iter()
-            .flat_map(|(list, _)| split_dirs(list.as_bytes()));
+        let dirs = options.rpaths.iter().flat_map(|(list, _)| split_dirs(list.as_bytes()));
         dirs.map(|dir| expand_origin(dir, &options.output))
     }
 
@@ -164,26 +145,17 @@ impl<'a> Resolution<'a> {
     pub fn process(&self) -> &Process<'a> {
         self.process.get_or_init(|| {
             let links = self.line.options.rpath_links.iter();
-            let links = links
-                .flat_map(|list| split_dirs(list.as_bytes()))
-                .map(PathBuf::from);
+            let links = links.flat_map(|list| split_dirs(list.as_bytes())).map(PathBuf::from);
             let mut hints = Hints {
-                at_hand: self
-                    .dropped_libraries()
-                    .map(|(_, library)| library)
-                    .collect(),
+                at_hand: self.dropped_libraries().map(|(_, library)| library).collect(),
                 dirs: links.chain(self.rpath_dirs()).collect(),
                 search: Some(&self.inputs.search),
             };
             // Only GNU ld insists on finding dependencies, and it does not look in -L.
             if self.line.flavor != Flavor::Bfd || self.line.options.shared {
-                hints
-                    .dirs
-                    .extend(self.line.options.library_dirs.iter().cloned());
+                hints.dirs.extend(self.line.options.library_dirs.iter().cloned());
             }
-            let kept = self
-                .kept_libraries()
-                .map(|unit| Library::new(unit.source.file, unit.elf));
+            let kept = self.kept_libraries().map(|unit| Library::new(unit.source.file, unit.elf));
             Process::load(kept.collect(), &hints, self.store)
         })
     }
@@ -192,16 +164,12 @@ impl<'a> Resolution<'a> {
 /// The names that `--undefined-glob` asks for.
 fn matching_globs<'a>(table: &Table, names: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
     let globs = table.line.options.undefined_globs.iter();
-    let patterns: Vec<_> = globs
-        .filter_map(|glob| glob::Pattern::new(str::from_utf8(glob).ok()?).ok())
-        .collect();
+    let patterns: Vec<_> = globs.filter_map(|glob| glob::Pattern::new(str::from_utf8(glob).ok()?).ok()).collect();
     if patterns.is_empty() {
         return Vec::new();
     }
     let matches = |name: &str| patterns.iter().any(|pattern| pattern.matches(name));
-    let mut names: Vec<_> = names
-        .filter(|name| str::from_utf8(name).is_ok_and(matches))
-        .collect();
+    let mut names: Vec<_> = names.filter(|name| str::from_utf8(name).is_ok_and(matches)).collect();
     names.sort_unstable();
     names
 }

@@ -39,10 +39,7 @@ impl Rank {
 }
 
 pub(super) fn resolve(table: &mut Table, linker: &Linker) {
-    let mut contest = Contest {
-        table,
-        leaders: HashMap::default(),
-    };
+    let mut contest = Contest { table, leaders: HashMap::default() };
     for step in &contest.table.inputs.steps {
         if let Some(offer) = contest.table.offer(step) {
             contest.enter_all(offer);
@@ -50,9 +47,7 @@ pub(super) fn resolve(table: &mut Table, linker: &Linker) {
     }
     contest.reach(linker);
     // Among the files that were reached, position alone decides between equals.
-    table
-        .units
-        .sort_by_key(|unit| (unit.input, unit.source.member.map(|member| member.offset)));
+    table.units.sort_by_key(|unit| (unit.input, unit.source.member.map(|member| member.offset)));
     for unit in 0..table.units.len() {
         if table.units[unit].kept {
             table.add_symbols(unit);
@@ -69,10 +64,7 @@ struct Contest<'a, 'l, 't> {
 impl<'a> Contest<'a, '_, '_> {
     fn enter_all(&mut self, offer: Offer<'a>) {
         let units: Vec<_> = match offer {
-            Offer::Objects(all) => all
-                .iter()
-                .filter_map(|&o| self.table.take(o, None))
-                .collect(),
+            Offer::Objects(all) => all.iter().filter_map(|&o| self.table.take(o, None)).collect(),
             Offer::Shared(library) => self.table.take_shared(library).into_iter().collect(),
             Offer::Lazy(definitions) => {
                 let mut ranks = Ranks::default();
@@ -85,11 +77,7 @@ impl<'a> Contest<'a, '_, '_> {
         let mut ranks = Ranks::default();
         for index in units {
             let unit = self.table.units[index];
-            for symbol in unit
-                .elf
-                .symbols()
-                .filter(|s| s.is_defined() && !s.versioned)
-            {
+            for symbol in unit.elf.symbols().filter(|s| s.is_defined() && !s.versioned) {
                 let rank = Rank::of(&symbol, unit.is_shared());
                 self.enter(symbol.name, Owner::Unit(index), Some(rank), &mut ranks);
             }
@@ -101,9 +89,7 @@ impl<'a> Contest<'a, '_, '_> {
             self.leaders.insert(name, (owner, rank));
             return;
         };
-        let leading = *leader
-            .1
-            .get_or_insert_with(|| ranks.of(leader.0, name, self.table));
+        let leading = *leader.1.get_or_insert_with(|| ranks.of(leader.0, name, self.table));
         if rank.is_some() || leading > Rank::OptionalStrong {
             let rank = rank.unwrap_or_else(|| ranks.of(owner, name, self.table));
             if rank < leading {
@@ -156,8 +142,7 @@ impl<'a> Contest<'a, '_, '_> {
 
     /// From version 2 on, a weak reference keeps a shared library.
     fn wake_for_weak(&mut self, name: &'a [u8], linker: &Linker) -> Option<usize> {
-        let dropped =
-            matches!(self.leaders.get(name)?.0, Owner::Unit(u) if !self.table.units[u].kept);
+        let dropped = matches!(self.leaders.get(name)?.0, Owner::Unit(u) if !self.table.units[u].kept);
         (dropped && linker.major_version() >= 2).then(|| self.wake(name, true))?
     }
 }
@@ -173,9 +158,7 @@ impl<'a> Ranks<'a> {
         };
         let ranks = self.0.entry(member).or_insert_with(|| {
             let definitions = table.peek(member).filter(Symbol::is_defined);
-            definitions
-                .map(|symbol| (symbol.name, Rank::of(&symbol, true)))
-                .collect()
+            definitions.map(|symbol| (symbol.name, Rank::of(&symbol, true))).collect()
         });
         ranks.get(name).copied().unwrap_or(Rank::OptionalStrong)
     }

@@ -13,11 +13,7 @@ pub(super) fn resolve(table: &mut Table) {
         table.slot(entry).wanted = true;
     }
     let steps = &table.inputs.steps;
-    let mut pass = Pass {
-        is_bfd: table.line.flavor == Flavor::Bfd,
-        needed_names: HashSet::default(),
-        table,
-    };
+    let mut pass = Pass { is_bfd: table.line.flavor == Flavor::Bfd, needed_names: HashSet::default(), table };
     // Each open group's first step, and the demand when its current round began.
     let mut groups = Vec::new();
     let mut next = 0;
@@ -89,14 +85,9 @@ impl<'a> Pass<'a, '_, '_> {
     /// GNU ld pulls a member that gives a common symbol real data, as Fortran's BLOCK DATA does.
     fn replaces_common(&self, member: Candidate, name: &[u8]) -> bool {
         self.is_bfd
-            && self
-                .table
-                .peek_definition(member, name)
-                .is_some_and(|symbol| {
-                    symbol.presence == Presence::Defined
-                        && !symbol.weak
-                        && !matches!(symbol.kind, STT_FUNC | STT_GNU_IFUNC)
-                })
+            && self.table.peek_definition(member, name).is_some_and(|symbol| {
+                symbol.presence == Presence::Defined && !symbol.weak && !matches!(symbol.kind, STT_FUNC | STT_GNU_IFUNC)
+            })
     }
 
     /// gold fills the place of an object that it takes with the last one, and looks there next.
@@ -104,10 +95,7 @@ impl<'a> Pass<'a, '_, '_> {
         let mut objects: Vec<_> = definitions.chunk_by(|a, b| a.1 == b.1).collect();
         let (mut next, mut took_any) = (0, false);
         while let Some(object) = objects.get(next) {
-            match object
-                .iter()
-                .find(|(name, _)| self.table.get(name).is_open())
-            {
+            match object.iter().find(|(name, _)| self.table.get(name).is_open()) {
                 Some(&(name, candidate)) => {
                     objects.swap_remove(next);
                     took_any |= self.take(candidate, Some(name));
@@ -136,10 +124,7 @@ impl<'a> Pass<'a, '_, '_> {
 
     fn is_needed_now(&self, library: &Unit<'a>) -> bool {
         let comes_anyway = self.needed_names.contains(library.soname());
-        let mut definitions = library
-            .elf
-            .symbols()
-            .filter(|s| s.is_defined() && !s.versioned);
+        let mut definitions = library.elf.symbols().filter(|s| s.is_defined() && !s.versioned);
         definitions.any(|symbol| {
             let slot = self.table.get(symbol.name);
             let needed = slot.users.is_some() || slot.needed_by_shared && !comes_anyway;

@@ -26,10 +26,7 @@ impl<'a> Unit<'a> {
     }
 
     pub(super) fn soname(&self) -> &'a [u8] {
-        self.elf
-            .dynamic()
-            .soname
-            .unwrap_or(base_name(&self.source.file.path))
+        self.elf.dynamic().soname.unwrap_or(base_name(&self.source.file.path))
     }
 }
 
@@ -90,6 +87,7 @@ pub(super) struct Candidate {
 }
 
 /// What one step of the line brings.
+#[expect(clippy::large_enum_variant, reason = "it is passed once and never stored")]
 pub(super) enum Offer<'a> {
     /// Objects that are taken whatever they define.
     Objects(Vec<Candidate>),
@@ -115,12 +113,7 @@ pub(super) struct Table<'a, 'l> {
 }
 
 impl<'a, 'l> Table<'a, 'l> {
-    pub fn new(
-        line: &'l LinkLine,
-        inputs: &'l Inputs<'a>,
-        variation: &'l Variation<'a>,
-        store: &'a Store,
-    ) -> Self {
+    pub fn new(line: &'l LinkLine, inputs: &'l Inputs<'a>, variation: &'l Variation<'a>, store: &'a Store) -> Self {
         let mut renamed = HashMap::default();
         for name in &line.options.wrapped {
             let with = |prefix: &[u8]| store.keep([prefix, name].concat());
@@ -171,11 +164,7 @@ impl<'a, 'l> Table<'a, 'l> {
         let whole = |input| Candidate { input, offset: 0 };
         let input = match step {
             Step::Input(input) => *input,
-            Step::Lib(objects)
-                if objects
-                    .iter()
-                    .any(|&i| self.inputs.files[i].state.whole_archive) =>
-            {
+            Step::Lib(objects) if objects.iter().any(|&i| self.inputs.files[i].state.whole_archive) => {
                 return Some(Offer::Objects(objects.iter().copied().map(whole).collect()));
             }
             Step::Lib(objects) => {
@@ -206,21 +195,11 @@ impl<'a, 'l> Table<'a, 'l> {
         let candidate = |offset| Candidate { input, offset };
         if !self.inputs.files[input].state.whole_archive {
             let definitions = archive.definitions(self.store).into_iter();
-            return Offer::Lazy(
-                definitions
-                    .map(|(name, at)| (unversioned(name), candidate(at)))
-                    .collect(),
-            );
+            return Offer::Lazy(definitions.map(|(name, at)| (unversioned(name), candidate(at))).collect());
         }
         // A member that cannot be found gets an offset that cannot be either.
-        let offsets = archive
-            .members(self.store)
-            .map(|source| Some(source?.member?.offset));
-        Offer::Objects(
-            offsets
-                .map(|at| candidate(at.unwrap_or(u64::MAX)))
-                .collect(),
-        )
+        let offsets = archive.members(self.store).map(|source| Some(source?.member?.offset));
+        Offer::Objects(offsets.map(|at| candidate(at.unwrap_or(u64::MAX))).collect())
     }
 
     fn source(&self, candidate: Candidate) -> Option<Source<'a>> {
@@ -233,16 +212,13 @@ impl<'a, 'l> Table<'a, 'l> {
 
     /// The symbols of a candidate, without taking it.
     pub fn peek(&self, candidate: Candidate) -> impl Iterator<Item = Symbol<'a>> + use<'a> {
-        let elf = self
-            .source(candidate)
-            .and_then(|source| Elf::parse(source.data));
+        let elf = self.source(candidate).and_then(|source| Elf::parse(source.data));
         elf.into_iter().flat_map(Elf::symbols)
     }
 
     /// How a candidate defines `name`.
     pub fn peek_definition(&self, candidate: Candidate, name: &[u8]) -> Option<Symbol<'a>> {
-        self.peek(candidate)
-            .find(|symbol| symbol.name == name && symbol.is_defined())
+        self.peek(candidate).find(|symbol| symbol.name == name && symbol.is_defined())
     }
 
     /// Makes a candidate a unit, once. Its symbols are for the caller to add.
@@ -251,32 +227,17 @@ impl<'a, 'l> Table<'a, 'l> {
             return None;
         }
         let source = self.source(candidate);
-        let fits = |elf: &Elf| {
-            elf.is_relocatable() && self.inputs.machine.is_none_or(|it| it == elf.machine())
-        };
-        let elf = source
-            .and_then(|source| Elf::parse(source.data))
-            .filter(fits);
+        let fits = |elf: &Elf| elf.is_relocatable() && self.inputs.machine.is_none_or(|it| it == elf.machine());
+        let elf = source.and_then(|source| Elf::parse(source.data)).filter(fits);
         let (Some(source), Some(elf)) = (source, elf) else {
             let archive = Source::whole(self.inputs.files[candidate.input].file);
             self.unreadable.push(source.unwrap_or(archive).label());
             return None;
         };
-        if self
-            .variation
-            .without
-            .iter()
-            .any(|left_out| left_out.is(&source))
-        {
+        if self.variation.without.iter().any(|left_out| left_out.is(&source)) {
             return None;
         }
-        Some(self.push(Unit {
-            source,
-            elf,
-            input: candidate.input,
-            cause,
-            kept: true,
-        }))
+        Some(self.push(Unit { source, elf, input: candidate.input, cause, kept: true }))
     }
 
     fn push(&mut self, unit: Unit<'a>) -> usize {
@@ -311,10 +272,7 @@ impl<'a, 'l> Table<'a, 'l> {
             }
             _ => {
                 let strength = Strength::of(symbol, in_shared);
-                if slot
-                    .definition
-                    .is_none_or(|(_, existing)| strength > existing)
-                {
+                if slot.definition.is_none_or(|(_, existing)| strength > existing) {
                     slot.definition = Some((unit, strength));
                 }
             }
@@ -322,8 +280,7 @@ impl<'a, 'l> Table<'a, 'l> {
         if slot.hidden && matches!(slot.definition, Some((_, Strength::Shared))) {
             slot.definition = None;
         }
-        self.demand +=
-            usize::from(!was_open && slot.is_open() || symbol.presence == Presence::Common);
+        self.demand += usize::from(!was_open && slot.is_open() || symbol.presence == Presence::Common);
         name
     }
 

@@ -1,0 +1,68 @@
+//! The faults of an archive or object. Lacking a device link is not one: the link that takes it
+//! is meant to add that.
+
+use super::Finding;
+use super::code::Code;
+use crate::cuda::Module;
+use crate::cuda::module::{is_device_runtime, module_ids};
+use crate::cuda::registration::module_name;
+use crate::inputs::{Elf, Source};
+use crate::report::Diagnostic;
+use crate::text::{brief_list, count, list, show};
+use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// The code of the file at `path`, which consists of `members`, and the findings.
+pub fn audit<'a>(path: &Path, members: &[Source<'a>]) -> Result<(Vec<Code<'a>>, Vec<Finding>)> {
+    let mut objects = Vec::new();
+    let mut modules: BTreeMap<&[u8], Vec<Module>> = BTreeMap::new();
+    let mut device_links: BTreeMap<&[u8], Vec<String>> = BTreeMap::new();
+    for &member in members {
+        let Some(elf) = Elf::parse(member.data) else {
+            ensure!(!member.data.starts_with(b"\x7fELF\x02\x01"), "{} is damaged", member.label());
+            continue;
+        };
+        objects.push(elf);
+        Module::all_in(member, elf)?.into_iter().for_each(|module| modules.entry(module.id).or_default().push(module));
+        module_ids(elf).1.into_iter().for_each(|id| device_links.entry(id).or_default().push(member.label()));
+    }
+    device_links.retain(|id, _| !is_device_runtime(id));
+    let code = Code::of(path, objects);
+    let mut findings = Vec::new();
+    for same_id in modules.values().filter(|it| it.iter().any(|module| module.fatbin.bytes != it[0].fatbin.bytes)) {
+        let finding = Diagnostic::error(format!("{} have the same module id", list(same_id.iter().map(Module::label))))
+            .help("no link can take both; rename one source file, or give each its own -frandom-seed");
+        findings.push(Finding::fault("module-id", finding));
+    }
+    let covered_twice = device_links.iter().find(|(_, links)| links.len() > 1);
+    findings.extend(covered_twice.map(|(id, links)| {
+        let finding = Diagnostic::error(format!("{} cover the same module: {}", list(links), module_name(id)));
+        Finding::fault("device-link", finding.help("keep one device link, or link through cudald"))
+    }));
+    let uncovered: Vec<_> = modules.values().flatten().filter(|it| !device_links.contains_key(it.id)).collect();
+    let absent: Vec<_> = device_links.keys().filter(|id| !modules.contains_key(*id)).collect();
+    let name = show(path);
+    if uncovered.is_empty() {
+        findings.extend(code.misfit());
+    } else if device_links.is_empty() {
+        let message = format!(
+            "{name} has {} of relocatable device code; a link that takes it needs a device link",
+            count(uncovered.len(), "module")
+        );
+        findings.push(Finding::note("device-link", message));
+    } else {
+        let message =
+            format!("the device link in {name} leaves out {}", brief_list(uncovered.iter().map(|it| it.label())));
+        let finding = Diagnostic::error(message).help("device-link all of its modules or none, or link through cudald");
+        findings.push(Finding::fault("device-link", finding));
+    }
+    if !absent.is_empty() {
+        let absent = brief_list(absent.iter().map(|id| module_name(id)));
+        findings.push(Finding::note(
+            "device-link",
+            format!("the device link in {name} needs modules from elsewhere: {absent}"),
+        ));
+    }
+    Ok((vec![code], findings))
+}

@@ -1,0 +1,34 @@
+//! `cudald cache`
+
+use crate::execute::cache::Cache;
+use crate::report;
+use crate::settings::Settings;
+use crate::text::{show, size};
+use anyhow::Result;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::Subcommand)]
+pub enum Action {
+    /// Show its size, hits and misses (the default)
+    #[default]
+    Stats,
+    /// Remove every entry that no link is using
+    Clear,
+}
+
+pub fn run(action: Action, settings: &Settings) -> Result<()> {
+    let cache = Cache::open(settings)?;
+    if action == Action::Clear {
+        cache.clear();
+    }
+    let stats = cache.statistics();
+    report::print(format!(
+        "directory  {}\nentries    {}\nsize       {} of {}\nhits       {}\nmisses     {}\n",
+        show(settings.cache_dir.clone().unwrap_or_default()),
+        stats.entries,
+        size(stats.bytes),
+        size(stats.limit),
+        stats.hits,
+        stats.misses,
+    ));
+    Ok(())
+}

@@ -1,0 +1,185 @@
+//! `cudald doctor`: what is installed, and whether links really reach cudald.
+
+use crate::cuda::{Discovery, Toolkit};
+use crate::execute::cache::Cache;
+use crate::execute::scratch::Scratch;
+use crate::execute::{process, shims, steer};
+use crate::frontend::Tool;
+use crate::inputs::{split_dirs, system_dirs};
+use crate::report::tally::{Outcome, Tally};
+use crate::report::{self, Diagnostic};
+use crate::rules::{RULES, nvcc_arguments};
+use crate::settings::{DRY_RUN, Settings, variable};
+use crate::text::{list, os, show, size};
+use anyhow::{Result, ensure};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+const COMPILERS: [&str; 5] = ["cc", "gcc", "g++", "gfortran", "clang"];
+const PLAIN_PROGRAM: &str = "int main(void) { return 0; }\n";
+const CUDA_PROGRAM: &str = "__global__ void kernel() {}\nint main() { kernel<<<1, 1>>>(); }\n";
+
+pub fn run(settings: &Settings) -> Result<ExitCode> {
+    let discovery = Discovery::new(settings.toolkit.clone());
+    let mut doctor = Doctor { settings, scratch: Scratch::default(), findings: Vec::new() };
+    let toolkit = doctor.show_toolkits(&discovery);
+    show_driver();
+    show_tools("Compilers", &COMPILERS);
+    show_tools("Linkers", &shims::LINKER_NAMES);
+    doctor.show_settings();
+    doctor.try_links(toolkit)?;
+    for finding in &doctor.findings {
+        report::print(format!("\n{}\n", finding.render(report::wants_colour(&std::io::stdout()))));
+    }
+    Ok(ExitCode::from(u8::from(doctor.findings.iter().any(Diagnostic::stops_link))))
+}
+
+fn heading(text: &str) {
+    report::print(format!("{text}\n"));
+}
+
+fn row(name: &str, text: impl AsRef<str>) {
+    report::print(format!("  {name:<12} {}\n", text.as_ref()));
+}
+
+fn first_line(text: &[u8]) -> String {
+    show(os(text.trim_ascii().split(|&byte| byte == b'\n').next().unwrap_or_default()))
+}
+
+fn show_driver() {
+    heading("Driver");
+    let search = variable("LD_LIBRARY_PATH").unwrap_or_default();
+    let mut dirs = split_dirs(search.as_bytes()).chain(system_dirs().iter().map(AsRef::as_ref));
+    let driver = dirs.find_map(|dir| dir.join("libcuda.so.1").canonicalize().ok());
+    row("libcuda", driver.map_or("none; links work without one, and kernels need one".into(), show));
+}
+
+fn show_tools(title: &str, names: &[&str]) {
+    heading(title);
+    for (name, tool) in names.iter().filter_map(|name| Some((name, Tool::find(name.as_ref()).ok()?))) {
+        let banner = process::capture(&mut tool.command(&["--version".into()])).map(|run| first_line(&run.stdout));
+        row(name, format!("{}: {}", show(&tool.program), banner.unwrap_or_else(|error| error.to_string())));
+    }
+}
+
+struct Doctor<'a> {
+    settings: &'a Settings,
+    scratch: Scratch,
+    findings: Vec<Diagnostic>,
+}
+
+impl Doctor<'_> {
+    /// Returns the first that can do device links.
+    fn show_toolkits<'d>(&mut self, discovery: &'d Discovery) -> Option<&'d Toolkit> {
+        heading("Toolkits");
+        let mut first = None;
+        for install in discovery.installs(Vec::new()) {
+            let has_libraries = || install.library_dirs().iter().any(|dir| !discovery.libraries_in(dir).is_empty());
+            match install.nvcc().map(|nvcc| discovery.toolkit(&nvcc)) {
+                Some(Ok(toolkit)) => {
+                    row(&format!("CUDA {}", toolkit.version), install.label());
+                    first = first.or(Some(toolkit));
+                }
+                Some(Err(reason)) => row("broken", format!("{}: {reason}", install.label())),
+                None if has_libraries() => row("libraries", install.label()),
+                None => {}
+            }
+        }
+        if first.is_none() {
+            row("nvcc", "none");
+            self.findings.push(
+                Diagnostic::warning("no CUDA toolkit is found, so cudald cannot do device links")
+                    .detail(format!("looked in {}", discovery.places_searched()))
+                    .help(
+                        "install one, for instance with pip install 'cuda-toolkit[nvcc,cudart]', or set CUDALD_TOOLKIT",
+                    ),
+            );
+        }
+        first
+    }
+
+    fn show_settings(&mut self) {
+        heading("Settings");
+        match Cache::open(self.settings).map(|cache| cache.statistics()) {
+            Ok(stats) => {
+                let dir = show(self.settings.cache_dir.clone().unwrap_or_default());
+                row("cache", format!("{dir}: {} of {}", size(stats.bytes), size(stats.limit)));
+            }
+            Err(error) => row("cache", format!("not used: {error:#}")),
+        }
+        self.findings.extend(self.settings.engine().err().map(Diagnostic::from));
+        let rules = || RULES.iter().map(|rule| rule.name).chain([nvcc_arguments::NAME]);
+        for name in &self.settings.disabled {
+            row("disabled", name);
+            if name == "all" {
+                self.findings.push(Diagnostic::error("CUDALD_DISABLE=all turns cudald off").help("unset it"));
+            } else if !rules().any(|rule| rule == name) {
+                let finding = Diagnostic::warning(format!("CUDALD_DISABLE names {name}, which is no rule"));
+                self.findings.push(finding.help(format!("the rules are {}", list(rules()))));
+            }
+        }
+    }
+
+    fn try_links(&mut self, toolkit: Option<&Toolkit>) -> Result<()> {
+        heading("Trial links");
+        let dir = self.scratch.subdir()?;
+        fs::write(dir.join("plain.c"), PLAIN_PROGRAM)?;
+        let compiler_path = shims::compiler_path(&shims::linker_dir(self.settings, &self.scratch)?, &[]);
+        let found: Vec<_> = COMPILERS.into_iter().filter(|name| Tool::find_real(name.as_ref()).is_some()).collect();
+        let plain_link = |name: &str| {
+            let mut command = Command::new(name);
+            command.args(["plain.c", "-o", "plain"]);
+            command
+        };
+        for name in &found {
+            match self.trial(plain_link(name).env("COMPILER_PATH", &compiler_path), &dir) {
+                Ok(tally) if tally.seen() > 0 => row(name, "calls cudald under cudald run"),
+                Ok(_) => {
+                    row(name, "does not call cudald");
+                    self.findings.push(
+                        Diagnostic::error(format!("{name} ignores COMPILER_PATH, so cudald does not see its links"))
+                            .detail("it may be configured --with-ld, or be a wrapper that clears the environment")
+                            .help("use another compiler for links, or link with cudald ld"),
+                    );
+                }
+                Err(error) => {
+                    row(name, "cannot link");
+                    self.findings.push(Diagnostic::error(format!("{name} cannot link an empty program: {error:#}")));
+                }
+            }
+        }
+        match found.first().map(|name| self.trial(&mut plain_link(name), &dir)) {
+            None => self.findings.push(Diagnostic::error("no compiler is on PATH").help("install gcc or clang")),
+            Some(Ok(tally)) if tally.seen() > 0 => row("this shell", "sends links through cudald"),
+            Some(_) => row("this shell", "does not send links through cudald; eval \"$(cudald env)\" would"),
+        }
+        if let Some(toolkit) = toolkit.filter(|_| self.settings.enables("device-link")) {
+            match self.try_device_link(toolkit, &dir) {
+                Ok(()) => row("device link", format!("works with {}", toolkit.label())),
+                Err(error) => self.findings.push(
+                    Diagnostic::error(format!("a trial with {} fails: {error:#}", toolkit.label()))
+                        .help("set CUDALD_TOOLKIT to another toolkit, or NVCC_CCBIN to a compiler that it supports"),
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    fn try_device_link(&self, toolkit: &Toolkit, dir: &Path) -> Result<()> {
+        fs::write(dir.join("kernel.cu"), CUDA_PROGRAM)?;
+        self.trial(Command::new(&toolkit.nvcc).args(["-dc", "kernel.cu"]), dir)?;
+        let mut link = Command::new(shims::own_path()?);
+        link.args(["c++", "kernel.o", "-o", "kernel"]).env("CUDALD_CACHE_DIR", dir.join("cache"));
+        ensure!(self.trial(&mut link, dir)?.count(Outcome::Mended) > 0, "cudald did not see the link");
+        Ok(())
+    }
+
+    fn trial(&self, command: &mut Command, dir: &Path) -> Result<Tally> {
+        let tally = steer::keep_tally(command, &self.scratch)?;
+        let run = process::capture(command.current_dir(dir).env_remove(DRY_RUN).env_remove("CUDALD_LOG"))?;
+        ensure!(run.status.success(), "{}", first_line(&run.stderr));
+        Ok(Tally::read(&tally))
+    }
+}

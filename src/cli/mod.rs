@@ -1,0 +1,116 @@
+//! cudald's own commands.
+
+mod cache;
+mod check;
+mod doctor;
+mod extract;
+mod question;
+mod route;
+mod setup;
+
+pub use question::answer;
+
+use crate::cuda::Arch;
+use crate::report;
+use crate::settings::Settings;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+cudald [--dry-run] TOOL ARGS...    link with g++, gfortran, clang, nvcc, ld, ...
+       cudald [--dry-run] ARGS...         stand in for $CC or $LD
+       cudald COMMAND";
+
+const EXAMPLES: &str = "\
+Examples:
+  cudald g++ main.o libvendor.a -lcudart    mend one link
+  cudald --dry-run g++ main.o libvendor.a   show what would change, and the lasting fix
+  cudald run -- make -j8                    mend every link of a build
+  cmake -DCMAKE_LINKER=cudald -DCMAKE_PROJECT_INCLUDE=\"$(cudald cmake)\" ..
+  cudald check --arch sm_90 app             audit a built program
+
+Environment:
+  CUDALD_DRY_RUN=1           as --dry-run
+  CUDALD_LOG=FILE            append one JSON line for each rewritten link
+  CUDALD_TOOLKIT=DIR         use this CUDA toolkit and no other
+  CUDALD_DISABLE=RULE,...    turn rules off; `all` passes everything through
+  CUDALD_ENGINE=nvcc         do device links with nvcc -dlink
+  CUDALD_CACHE_DIR=DIR       where device links are kept
+  CUDALD_CACHE_SIZE=2G       how much is kept";
+
+/// A linker wrapper that mends CUDA links, or says why it cannot
+#[derive(Parser)]
+#[command(name = "cudald", version, override_usage = USAGE, after_help = EXAMPLES, arg_required_else_help = true)]
+struct Cli {
+    /// Print the findings and the rewritten commands, and write no output
+    #[arg(long)]
+    dry_run: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a build with every link going through cudald
+    Run {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+    /// Print the settings that do the same for a shell: eval "$(cudald env)"
+    Env,
+    /// Print the path of the file for CMAKE_PROJECT_INCLUDE
+    Cmake,
+    /// Audit built programs and libraries, without running them
+    #[command(after_help = "Exits 0 when all is sound, 1 on a fault, and 2 when a file cannot be read.")]
+    Check {
+        /// Also tell whether the code runs on a GPU of this architecture, such as sm_90
+        #[arg(long)]
+        arch: Option<Arch>,
+        /// Count kernels even in large files, which takes longer
+        #[arg(long)]
+        kernels: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Show the toolkits and tools found, and try a link
+    Doctor,
+    /// Show or clear the cache of device links
+    Cache {
+        #[command(subcommand)]
+        action: Option<cache::Action>,
+    },
+    /// Fill a directory with links named ld, cc, g++, nvcc, ... and the files for build systems
+    InstallShims { dir: PathBuf },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+    /// Write one module of a file as an object for nvlink; the scripts of dry runs use this
+    #[command(hide = true)]
+    Extract { file: PathBuf, module: OsString, output: PathBuf },
+}
+
+/// Runs the command in `args`, which lack the program's name.
+pub fn run(args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
+    let mut text = Vec::new();
+    match Cli::parse_from(std::iter::once("cudald".into()).chain(args)).command {
+        Command::Run { command } => return route::run(&command, settings),
+        Command::Check { arch, kernels, json, files } => return Ok(check::run(&files, arch, kernels, json)),
+        Command::Doctor => return doctor::run(settings),
+        Command::Env => route::print_env(settings)?,
+        Command::Cmake => setup::print_cmake_file(settings)?,
+        Command::InstallShims { dir } => setup::install_shims(&dir)?,
+        Command::Cache { action } => cache::run(action.unwrap_or_default(), settings)?,
+        Command::Completions { shell } => clap_complete::generate(shell, &mut Cli::command(), "cudald", &mut text),
+        Command::Man => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
+        Command::Extract { file, module, output } => extract::run(&file, &module, &output)?,
+    }
+    report::print(text);
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,51 @@
+//! `cudald install-shims` and `cudald cmake`: writing out what build systems load.
+
+use crate::execute::shims::{self, GCC_LINKER, LINKER_NAMES};
+use crate::frontend::Tool;
+use crate::report;
+use crate::settings::Settings;
+use crate::text::{list, show};
+use anyhow::{Context, Result};
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+const CMAKE_FILE: (&str, &str) = ("cudald.cmake", include_str!("../../shims/cudald.cmake"));
+const OWN_NAMES: [&str; 4] = ["cudald-ld", "cudald-cc", "cudald-c++", "cudald-nvcc"];
+/// Installed only if the real one is there. Otherwise a configure script would find a tool that
+/// cannot work.
+const COMPILERS: [&str; 8] = ["cc", "c++", "gcc", "g++", "gfortran", "clang", "clang++", "nvcc"];
+
+pub fn install_shims(dir: &Path) -> Result<()> {
+    fs::create_dir_all(dir).with_context(|| format!("cannot make {}", show(dir)))?;
+    let present = LINKER_NAMES.into_iter().chain(COMPILERS).filter(|name| Tool::find_real(name.as_ref()).is_some());
+    let names: Vec<_> = present.chain([GCC_LINKER]).chain(OWN_NAMES).collect();
+    names.iter().try_for_each(|name| shims::install(dir, name))?;
+    write_file(dir, CMAKE_FILE, 0o644)?;
+    report::print(format!("installed in {}: {}, {}\n", show(dir), list(names), CMAKE_FILE.0));
+    Ok(())
+}
+
+pub fn print_cmake_file(settings: &Settings) -> Result<()> {
+    let dir = shims::lasting_linker_dir(settings)?.join("cmake");
+    fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", show(&dir)))?;
+    LINKER_NAMES.into_iter().chain([GCC_LINKER]).try_for_each(|name| shims::install(&dir, name))?;
+    report::print([write_file(&dir, CMAKE_FILE, 0o644)?.as_os_str().as_bytes(), b"\n"].concat());
+    Ok(())
+}
+
+/// An unchanged file keeps its time, so that no build configures itself again.
+fn write_file(dir: &Path, (name, text): (&str, &str), mode: u32) -> Result<PathBuf> {
+    let path = dir.join(name);
+    let write = || {
+        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(dir)?;
+        file.write_all(text.as_bytes())?;
+        anyhow::Ok(file.persist(&path)?)
+    };
+    if !fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+        write().with_context(|| format!("cannot write {}", show(&path)))?;
+    }
+    Ok(path)
+}

@@ -1,0 +1,189 @@
+//! The direct engine: the toolkit's own tools, without nvcc's detour through hex text.
+//!
+//! nvcc has the host compiler assemble the fatbin from a listing, which takes most of its time.
+//! Here the registration stub is compiled around an empty section, and the fatbin appended.
+
+use crate::cuda::module::WRAPPER_MAGIC;
+use crate::cuda::{Toolkit, Version};
+use crate::execute::parallel::Workers;
+use crate::execute::{objects, process};
+use crate::text::{os, path, prefixed, show};
+use anyhow::{Context, Result, bail, ensure};
+use std::ffi::OsString;
+use std::fs;
+use std::io::Read;
+use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+/// The releases for which the tests show this engine to match nvcc, and those between.
+const ESTABLISHED: RangeInclusive<Version> = Version::new(12, 1)..=Version::new(13, 2);
+
+const MODULE_LIST: &str = "--register-link-binaries=";
+const EMBEDDED: &str = "--embedded-fatbin=";
+
+/// The commands of a device link, as nvcc would run them.
+pub struct Steps {
+    /// One for each target.
+    pub nvlinks: Vec<Vec<OsString>>,
+    pub fatbinary: Vec<OsString>,
+    pub stub: Vec<OsString>,
+}
+
+/// How a device link ended, if the engine itself worked.
+pub struct Linked {
+    /// `None` if the device code does not link.
+    pub object: Option<Vec<u8>>,
+    pub messages: Vec<u8>,
+}
+
+/// Fails with the reason if this engine is not known to match nvcc for `toolkit`.
+pub fn check_established(toolkit: &Toolkit) -> Result<()> {
+    ensure!(
+        ESTABLISHED.contains(&toolkit.version),
+        "the direct engine is verified for CUDA {} to {}, not {}",
+        ESTABLISHED.start(),
+        ESTABLISHED.end(),
+        toolkit.version
+    );
+    Ok(())
+}
+
+impl Steps {
+    /// Reads the output of `nvcc -dlink -dryrun`.
+    pub fn from_dry_run(listing: &[u8]) -> Result<Self> {
+        let lines = str::from_utf8(listing)?.lines().filter_map(|line| line.strip_prefix("#$ "));
+        let is_command = |line: &&str| line.split(' ').next().is_some_and(|w| !w.contains('=') && w != "rm");
+        let mut commands = Vec::new();
+        for line in lines.filter(is_command) {
+            commands.push(shell_words::split(line)?.into_iter().map(OsString::from).collect::<Vec<_>>());
+        }
+        let runs = |command: &Vec<OsString>, name: &str| command.first().is_some_and(|it| it == name);
+        match (commands.pop(), commands.pop()) {
+            (Some(stub), Some(fatbinary))
+                if runs(&fatbinary, "fatbinary")
+                    && !commands.is_empty()
+                    && commands.iter().all(|command| runs(command, "nvlink")) =>
+            {
+                Ok(Self { nvlinks: commands, fatbinary, stub })
+            }
+            _ => bail!("nvcc would run other steps than nvlink, fatbinary and the host compiler"),
+        }
+    }
+}
+
+/// Where and with what the steps run.
+pub struct Site<'a> {
+    pub toolkit: &'a Toolkit,
+    pub cwd: &'a Path,
+    pub temporary: &'a Path,
+}
+
+impl Site<'_> {
+    /// Runs `steps`. `expected` is the list of modules that nvlink will probably report; a
+    /// right guess lets the stub compile while nvlink runs.
+    pub fn link(&self, steps: &Steps, expected: &[&[u8]]) -> Result<Linked> {
+        let list_file = self.cwd.join(value_of(&steps.nvlinks[0], MODULE_LIST)?);
+        let wrapper_file = self.cwd.join(value_of(&steps.fatbinary, EMBEDDED)?);
+        let numbered = |index: usize| list_file.with_extension(format!("{index}.c"));
+        fs::write(&wrapper_file, wrapper_source())?;
+
+        let targets = steps.nvlinks.len();
+        let workers = Workers::acquire(targets + 1);
+        let guess = (workers.count > targets).then(|| module_list(expected));
+        let mut runs = workers.map(targets + usize::from(guess.is_some()), |index| {
+            let Some(nvlink) = steps.nvlinks.get(index) else {
+                return self.compile_stub(steps, &list_file, guess.as_deref().unwrap_or_default());
+            };
+            // nvlink leaves an existing list alone, so each run gets a file of its own.
+            let _ = fs::remove_file(numbered(index));
+            let own_list = numbered(index);
+            let own_list = own_list.strip_prefix(self.cwd).unwrap_or(&own_list);
+            self.run(&replace(nvlink, MODULE_LIST, prefixed(MODULE_LIST, own_list)))
+        });
+        let early_stub = runs.split_off(targets).pop();
+        let runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
+        let messages = runs.iter().flat_map(|run| [&run.stdout, &run.stderr]).flatten().copied().collect();
+        if runs.iter().any(|run| !run.status.success()) {
+            return Ok(Linked { object: None, messages });
+        }
+
+        let lists = (0..targets).map(|index| fs::read(numbered(index)));
+        let lists = lists.collect::<Result<Vec<_>, _>>()?;
+        ensure!(lists.iter().all(|list| *list == lists[0]), "the targets differ in their modules");
+        let stub_is_done = guess.as_ref() == Some(&lists[0]) && early_stub.transpose()?.is_some();
+        let fatbin_file = wrapper_file.with_extension("bin");
+        let create = prefixed("--create=", fatbin_file.strip_prefix(self.cwd).unwrap_or(&fatbin_file));
+        let runs = workers.map(if stub_is_done { 1 } else { 2 }, |index| match index {
+            0 => self.run(&replace(&steps.fatbinary, EMBEDDED, create.clone())).and_then(succeeded),
+            _ => self.compile_stub(steps, &list_file, &lists[0]),
+        });
+        runs.into_iter().collect::<Result<Vec<_>>>()?;
+
+        let mut object = fs::read(self.cwd.join(steps.stub.last().context("no stub command")?))?;
+        let mut fatbin = fs::File::open(fatbin_file)?;
+        objects::make_room_for_fatbin(&mut object, fatbin.metadata()?.len() as usize)?;
+        fatbin.read_to_end(&mut object)?;
+        Ok(Linked { object: Some(object), messages })
+    }
+
+    fn compile_stub(&self, steps: &Steps, list_file: &Path, list: &[u8]) -> Result<Output> {
+        fs::write(list_file, list)?;
+        self.run(&steps.stub).and_then(succeeded)
+    }
+
+    fn run(&self, words: &[OsString]) -> Result<Output> {
+        let (name, args) = words.split_first().context("empty command")?;
+        let of_toolkit = name.to_str().filter(|name| matches!(*name, "nvlink" | "fatbinary"));
+        let mut command = Command::new(name);
+        if let Some(name) = of_toolkit {
+            let program = self.toolkit.program(name);
+            command = Command::new(program.with_context(|| format!("the toolkit has no {name}"))?);
+            for name in ["PATH", "LD_LIBRARY_PATH"] {
+                command.envs(self.toolkit.setting(name).map(|value| (name, os(value))));
+            }
+        }
+        command.args(args).current_dir(self.cwd.join(".")).env("TMPDIR", self.temporary);
+        process::capture(&mut command).with_context(|| format!("cannot run {}", show(name)))
+    }
+}
+
+fn succeeded(output: Output) -> Result<Output> {
+    ensure!(output.status.success(), "{}", show(os(output.stderr.trim_ascii())));
+    Ok(output)
+}
+
+fn value_of(command: &[OsString], option: &str) -> Result<PathBuf> {
+    let value = command.iter().find_map(|arg| arg.as_bytes().strip_prefix(option.as_bytes()));
+    Ok(path(value.with_context(|| format!("nvcc would not pass {option}"))?).to_owned())
+}
+
+fn replace(command: &[OsString], option: &str, with: OsString) -> Vec<OsString> {
+    let is_it = |arg: &OsString| arg.as_bytes().starts_with(option.as_bytes());
+    command.iter().map(|arg| if is_it(arg) { &with } else { arg }).cloned().collect()
+}
+
+/// What nvlink writes for the stub to include.
+fn module_list(ids: &[&[u8]]) -> Vec<u8> {
+    let mut text = format!("#define NUM_PRELINKED_OBJECTS {}\n", ids.len()).into_bytes();
+    for id in ids {
+        text.extend([b"DEFINE_REGISTER_FUNC(", *id, b")\n"].concat());
+    }
+    text
+}
+
+/// Stands in for fatbinary's listing: the record that the stub registers, and an empty section.
+fn wrapper_source() -> String {
+    format!(
+        r#"asm(".section .nv_fatbin, \"a\"\n.balign 8\nfatbinData:\n.text\n");
+extern "C" const unsigned long long fatbinData[];
+extern "C" {{
+__attribute__((aligned(8), section(".nvFatBinSegment")))
+static const __fatBinC_Wrapper_t __fatDeviceText = {{
+    {WRAPPER_MAGIC:#x}, 2, fatbinData, __cudaPrelinkedFatbins
+}};
+}}
+"#
+    )
+}

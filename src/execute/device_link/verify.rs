@@ -1,0 +1,42 @@
+//! Checking a device link's result. nvlink exits 0 on several mistakes.
+
+use crate::cuda::fatbin::Kind;
+use crate::cuda::module::{device_linked_fatbins, is_device_runtime, module_ids};
+use crate::cuda::symbols::DeviceSymbols;
+use crate::inputs::Elf;
+use crate::plan::DeviceJob;
+use crate::text::{demangle, os, show};
+use anyhow::{Context, Result, bail, ensure};
+
+/// Fails unless `object` covers the job's modules, with their kernels for every target.
+pub fn verify(job: &DeviceJob, object: &[u8]) -> Result<()> {
+    let elf = Elf::parse(object).context("the result is not an object")?;
+    let (_, mut covered) = module_ids(elf);
+    covered.sort_unstable();
+    for module in &job.modules {
+        ensure!(covered.binary_search(&module.id).is_ok(), "the result lacks {}", module.label());
+    }
+    let is_ours = |id: &[u8]| job.modules.binary_search_by_key(&id, |module| module.id).is_ok();
+    if let Some(id) = covered.iter().find(|id| !is_ours(id) && !is_device_runtime(id)) {
+        bail!("the result has the unexpected module {}", show(os(id)));
+    }
+    let fatbins = device_linked_fatbins(elf);
+    for &target in &job.targets {
+        let mut images = fatbins.iter().flat_map(|fatbin| &fatbin.images);
+        let image = images.find(|image| image.kind == Kind::Sass && image.arch == target);
+        let linked = DeviceSymbols::kernels_of(image.with_context(|| format!("the result lacks {target}"))?);
+        let is_lost = |kernel: &&Vec<u8>| {
+            !linked.contains(*kernel) && job.keep_only_launched.as_ref().is_none_or(|it| it.contains(*kernel))
+        };
+        for module in &job.modules {
+            let Some(image) = module.fatbin.best_for(target) else { continue };
+            // A kernel may exist for some architectures only, so a loss is confirmed.
+            if module.symbols().kernels.iter().any(|kernel| is_lost(&kernel))
+                && let Some(kernel) = DeviceSymbols::kernels_of(image).iter().find(is_lost)
+            {
+                bail!("the result lacks {} of {} for {target}", demangle(kernel), module.label());
+            }
+        }
+    }
+    Ok(())
+}

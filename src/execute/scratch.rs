@@ -1,0 +1,77 @@
+//! Directories that only this user can write to.
+
+use super::process::Temporary;
+use anyhow::{Context, Result};
+use std::cell::{Cell, OnceCell};
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+/// A temporary directory, made when first needed.
+#[derive(Default)]
+pub struct Scratch {
+    dir: OnceCell<Temporary>,
+    /// Passes over a `TMPDIR` whose name would break the tool that gets to see it.
+    suits: Option<fn(&Path) -> bool>,
+    subdirs: Cell<usize>,
+}
+
+impl Scratch {
+    /// One whose path satisfies `suits`.
+    pub fn such_that(suits: fn(&Path) -> bool) -> Self {
+        Self { suits: Some(suits), ..Self::default() }
+    }
+
+    /// The directory, if it has been made.
+    pub fn existing(&self) -> Option<&Path> {
+        self.dir.get().map(Temporary::path)
+    }
+
+    /// The directory.
+    pub fn path(&self) -> Result<&Path> {
+        if let Some(dir) = self.existing() {
+            return Ok(dir);
+        }
+        let preferred = std::path::absolute(std::env::temp_dir()).ok();
+        let preferred = preferred.filter(|dir| self.suits.is_none_or(|suits| suits(dir)));
+        let create = |base: &Path| {
+            let mut builder = tempfile::Builder::new();
+            builder.prefix("cudald-").permissions(Permissions::from_mode(0o700));
+            Temporary::new(|| Ok(builder.tempdir_in(base)?.keep()))
+        };
+        let made = preferred.and_then(|base| create(&base).ok());
+        let made = made.map_or_else(|| create(Path::new("/tmp")), Ok);
+        let made = made.context("cannot make a temporary directory in TMPDIR or /tmp")?;
+        Ok(self.dir.get_or_init(|| made).path())
+    }
+
+    /// A new, empty directory within it.
+    pub fn subdir(&self) -> Result<PathBuf> {
+        self.subdirs.set(self.subdirs.get() + 1);
+        let dir = self.path()?.join(self.subdirs.get().to_string());
+        fs::create_dir(&dir).context("cannot make a temporary directory")?;
+        Ok(dir)
+    }
+}
+
+/// This process's user.
+pub fn user_id() -> u32 {
+    // SAFETY: `geteuid` has no preconditions and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+/// Makes `root/name` if need be, and fails unless nobody else can put files there.
+pub fn private_dir(root: &Path, name: &str) -> io::Result<PathBuf> {
+    let dir = root.join(name);
+    let meta = fs::symlink_metadata(&dir).or_else(|_| {
+        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        fs::symlink_metadata(&dir)
+    })?;
+    let outer = fs::metadata(root)?;
+    let others_can_swap_it = outer.mode() & 0o1002 == 0o0002 || ![0, user_id()].contains(&outer.uid());
+    if !meta.is_dir() || meta.uid() != user_id() || meta.mode() & 0o022 != 0 || others_can_swap_it {
+        return Err(io::Error::other("other users can write to it"));
+    }
+    Ok(dir)
+}

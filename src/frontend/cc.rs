@@ -1,0 +1,83 @@
+//! Standing in for a compiler driver. Nothing is mended here: a link that may involve CUDA is
+//! steered so that the driver calls cudald as its linker.
+
+use super::driver_line::DriverLine;
+use super::response::{self, Dialect};
+use super::{LinkLine, Tool, is_among};
+use crate::execute::scratch::Scratch;
+use crate::execute::{self, shims, steer};
+use crate::inputs::{may_involve_cuda, read_text};
+use crate::resolve::Flavor;
+use crate::settings::{NAMED_LINKER, Settings};
+use crate::text::{base_name, os, prefixed};
+use anyhow::Result;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+/// Stands in for the driver `tool`. Returns only if that is not run.
+pub fn run(tool: &Tool, args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
+    if !settings.enables("all") {
+        return steer::pass_through(tool, args, settings, "CUDALD_DISABLE=all");
+    }
+    let is_clang = tool.is_clang();
+    let line = DriverLine::parse(&response::expand(&args, if is_clang { Dialect::Llvm } else { Dialect::Gnu })?);
+    if line.only_compiles() {
+        return steer::pass_through(tool, args, settings, "it does not link");
+    }
+    let ld_line = approximate_ld_line(&line)?;
+    let asks_the_linker = line.linker_args.iter().any(|arg| arg == "--version" || arg == "--help");
+    if line.is_question() || asks_the_linker || !settings.dry_run && !may_need_mending(tool, &line, &ld_line) {
+        match execute::exec(tool.command(&args))? {}
+    }
+    let scratch = Scratch::such_that(shims::fits_in_a_list);
+    let command = match shims::linker_dir(settings, &scratch) {
+        Ok(dir) if is_clang => steered_clang(tool, &line, args, &dir),
+        Ok(dir) => steer::steered(tool, &args, &dir, &[]),
+        Err(error) => steer::unsteered(tool, &args, &error),
+    };
+    steer::drive(command, scratch, settings)
+}
+
+/// The ld line without what the driver adds. Libraries outside the `-L` directories count as
+/// not found.
+fn approximate_ld_line(line: &DriverLine) -> Result<LinkLine> {
+    let dirs = line.library_dirs.iter().map(|dir| prefixed("-L", dir));
+    let mut args: Vec<_> = dirs.chain(["-nostdlib".into()]).collect();
+    args.extend(response::expand(&line.linker_args, Dialect::Gnu)?);
+    Ok(LinkLine::parse(args, Flavor::Bfd))
+}
+
+fn may_need_mending(tool: &Tool, line: &DriverLine, ld_line: &LinkLine) -> bool {
+    // A wrapper such as mpicc adds libraries of its own.
+    let mut parts = base_name(&tool.program).split(|&byte| byte == b'-');
+    let is_known = parts.any(|part| is_among(part, "cc c++ gcc g++ gfortran clang clang++"));
+    // Build systems read the linker's path from -v, and must find the usual one there.
+    let is_verbose = line.has("-v --verbose");
+    !is_known && !is_verbose
+        || line.sources.iter().any(|(file, _)| !is_verbose || mentions_cuda(file))
+        || line.is_opaque() && !is_verbose
+        || ld_line.options.library_dirs.len() > line.library_dirs.len()
+        || may_involve_cuda(ld_line)
+}
+
+fn mentions_cuda(source: &Path) -> bool {
+    source.is_file()
+        && read_text(source).is_ok_and(|text| text.is_some_and(|it| memchr::memmem::find(&it, b"cuda").is_some()))
+}
+
+/// clang prefers `-B` and a linker given by path to `COMPILER_PATH`, so those need arguments.
+fn steered_clang(tool: &Tool, line: &DriverLine, mut args: Vec<OsString>, dir: &Path) -> Command {
+    let by_path = line.value_of("--ld-path=").map(|name| os(name).to_owned());
+    let by_kind = line.value_of("-fuse-ld=").filter(|kind| !is_among(kind, " ld bfd gold lld mold"));
+    let named = by_path.or(by_kind.map(|kind| prefixed(if kind.starts_with(b"/") { "" } else { "ld." }, os(kind))));
+    if !line.prefixes.is_empty() {
+        args.insert(0, prefixed("-B", dir.join(shims::PREFIX)));
+    }
+    if named.is_some() {
+        args.push(prefixed("--ld-path=", dir.join(format!("{}ld", shims::PREFIX))));
+    }
+    let mut command = steer::steered(tool, &args, dir, &line.prefixes);
+    command.envs(named.map(|name| (NAMED_LINKER, name)));
+    command
+}

@@ -1,0 +1,135 @@
+//! What a call of cudald asks for, told by its name and first arguments.
+
+use super::tool::{Tool, is_cudald, is_executable, is_launcher};
+use super::{bare, driver_line, extension, is_among, real_linker};
+use crate::cuda::Discovery;
+use crate::execute::shims::{GCC_LINKER, PREFIX};
+use crate::settings::Settings;
+use crate::text::{base_name, os};
+use anyhow::Result;
+use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+const COMMANDS: &str = "run env cmake check doctor cache install-shims completions man extract help -h";
+const DRIVERS: &str = "cc c++ gcc g++ gfortran clang clang++";
+
+/// The kinds of tool that cudald stands in for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Linker,
+    Driver,
+    Nvcc,
+}
+
+/// What both people and build systems ask of a bare `cudald`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Question {
+    Help,
+    Version,
+}
+
+/// One call of cudald.
+pub enum Invocation {
+    /// One of cudald's own commands, without the program's name.
+    Own(Vec<OsString>),
+    Question(Question, Vec<OsString>),
+    StandIn(Role, Tool, Vec<OsString>),
+}
+
+impl Role {
+    /// By a tool's name, which may carry a target and a version: `x86_64-linux-gnu-ld.gold`.
+    fn of(name: &OsStr) -> Self {
+        let has = |words| base_name(name).split(|byte| b"-.".contains(byte)).any(|part| is_among(part, words));
+        if has("nvcc") {
+            Self::Nvcc
+        } else if has("ld lld gold mold") && !has(DRIVERS) {
+            Self::Linker
+        } else {
+            Self::Driver
+        }
+    }
+}
+
+impl Invocation {
+    /// Reads `argv`. A leading `--dry-run` goes into `settings`.
+    pub fn of(argv: Vec<OsString>, settings: &mut Settings) -> Result<Self> {
+        let mut args = VecDeque::from(argv);
+        let called_as = args.pop_front().unwrap_or_default();
+        if let Some(name) = shim_name(&called_as) {
+            let tool = if Role::of(name) == Role::Linker { real_linker::find(name)? } else { find(name, settings)? };
+            return Ok(Self::StandIn(Role::of(name), tool, args.into()));
+        }
+        let mut launchers = Vec::new();
+        while let Some(first) = args.pop_front() {
+            if first == "--dry-run" {
+                settings.dry_run = true;
+            } else if is_among(first.as_bytes(), COMMANDS) && !is_input(&first) {
+                args.push_front(first);
+                return Ok(Self::Own(args.into()));
+            } else if !names_a_tool(&first) {
+                args.push_front(first);
+                break;
+            } else if is_launcher(&first) && args.front().is_some_and(|next| names_a_tool(next)) {
+                launchers.push(Tool::find(&first)?.program);
+            } else if let Some(name) = shim_name(&first) {
+                // A path is kept, unless it only leads to cudald.
+                let name = if first.as_bytes().contains(&b'/') && !is_cudald(first.as_ref()) { &first } else { name };
+                let tool = find(name, settings)?.launched_by(launchers);
+                return Ok(Self::StandIn(Role::of(name), tool, args.into()));
+            }
+        }
+        let args = Vec::from(args);
+        Ok(match args.iter().map(|arg| arg.as_bytes()).collect::<Vec<_>>()[..] {
+            [] => Self::Own(args),
+            [b"--help"] => Self::Question(Question::Help, args),
+            [b"--version" | b"-v"] => Self::Question(Question::Version, args),
+            _ => {
+                let name = OsStr::new(bare::tool_for(&args));
+                Self::StandIn(Role::of(name), find(name, settings)?.launched_by(launchers), args)
+            }
+        })
+    }
+}
+
+/// The tool that a program of this name stands in for; `None` for cudald's own names.
+fn shim_name(program: &OsStr) -> Option<&OsStr> {
+    let name = base_name(program);
+    match name.strip_prefix(PREFIX.as_bytes()) {
+        Some(tool) if is_among(tool, DRIVERS) || Role::of(os(tool)) != Role::Driver => Some(os(tool)),
+        _ if name.starts_with(b"cudald") || name.is_empty() => None,
+        _ => Some(os(name)),
+    }
+}
+
+fn find(name: &OsStr, settings: &Settings) -> Result<Tool> {
+    if name == GCC_LINKER {
+        return real_linker::find(name);
+    }
+    if name != "nvcc" {
+        return Tool::find(name);
+    }
+    let installed = || Discovery::new(settings.toolkit.clone()).installs(Vec::new()).find_map(|it| it.nvcc());
+    match Tool::find(name) {
+        // nvcc finds its toolkit by its own path, so it must not be called through a link.
+        Ok(tool) => Ok(match tool.program.is_symlink().then(|| tool.program.canonicalize()) {
+            Some(Ok(real)) if real.ends_with("nvcc") => Tool::at(real),
+            _ => tool,
+        }),
+        Err(error) => installed().map(Tool::at).ok_or(error),
+    }
+}
+
+/// Whether `arg` is a file that a link could take, as opposed to a program.
+fn is_input(arg: &OsStr) -> bool {
+    let path = Path::new(arg);
+    is_among(extension(arg), "o a so lo obj lib rlib lds")
+        || memchr::memmem::find(base_name(arg), b".so.").is_some()
+        || driver_line::language_of(arg).is_some()
+        || path.is_file() && !is_executable(path)
+}
+
+fn names_a_tool(arg: &OsStr) -> bool {
+    !matches!(arg.as_bytes(), [] | [b'-' | b'@', ..]) && !is_input(arg)
+}

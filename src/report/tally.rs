@@ -1,0 +1,51 @@
+//! How the links beneath a cudald process ended. Each appends one byte to a shared file.
+
+use crate::plan::Plan;
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::path::Path;
+
+/// What became of one link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Outcome {
+    Untouched = b'.',
+    Mended = b'm',
+    Refused = b'r',
+}
+
+impl Outcome {
+    /// What carrying out `plan` amounts to.
+    pub fn of(plan: &Plan) -> Self {
+        match plan.rewrites.is_empty() {
+            _ if plan.is_refused() => Self::Refused,
+            true => Self::Untouched,
+            false => Self::Mended,
+        }
+    }
+}
+
+/// Adds to the tally, if it still exists: a build server may outlive the run that started it.
+pub fn record(tally: &Path, outcome: Outcome) {
+    let file = OpenOptions::new().append(true).open(tally);
+    let _ = file.and_then(|mut file| file.write_all(&[outcome as u8]));
+}
+
+/// The outcomes so far.
+pub struct Tally(Vec<u8>);
+
+impl Tally {
+    pub fn read(tally: &Path) -> Self {
+        Self(fs::read(tally).unwrap_or_default())
+    }
+
+    /// The number of links.
+    pub fn seen(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The number of links that ended so.
+    pub fn count(&self, outcome: Outcome) -> usize {
+        self.0.iter().filter(|&&byte| byte == outcome as u8).count()
+    }
+}

@@ -1,0 +1,164 @@
+//! Why a device link cannot be made, and what to change.
+
+use super::select::needs_of;
+use crate::cuda::module::{LINKED_CODE, MODULE_CODE};
+use crate::cuda::registration::module_name;
+use crate::cuda::{Arch, Module, Toolkit, Version};
+use crate::inputs::{Elf, Library, Source};
+use crate::plan::DeviceLinkFailure;
+use crate::report::{Diagnostic, Severity};
+use crate::rules::Context;
+use crate::text::{brief_list, count, demangle, list, os, show};
+
+/// More lines of evidence than this would bury the advice.
+const MAX_LINES: usize = 10;
+
+fn first_lines(lines: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut lines = lines.into_iter();
+    let mut first: Vec<_> = lines.by_ref().take(MAX_LINES).collect();
+    first.extend(Some(lines.count()).filter(|&rest| rest > 0).map(|rest| format!("and {rest} more")));
+    first
+}
+
+pub fn no_common_architecture(modules: &[Module]) -> Diagnostic {
+    // One module of each kind comes first, so that the odd one out is never cut off.
+    let mut seen = std::collections::HashSet::new();
+    let images = |module: &Module| list(module.fatbin.images.iter().map(|image| image.name()));
+    let (examples, others): (Vec<_>, Vec<_>) = modules.iter().partition(|module| seen.insert(images(module)));
+    Diagnostic::error("modules that share device symbols have no architecture in common")
+        .details(first_lines(examples.into_iter().chain(others).map(Module::inventory)))
+        .help("compile them with the same -arch or -gencode flags (CUDA_ARCHITECTURES in CMake)")
+}
+
+pub fn no_toolkit(context: &Context, module: &Module, rejected: Vec<String>) -> Diagnostic {
+    Diagnostic::error(format!("{} needs a device link, and no CUDA compiler was found", module.label()))
+        .detail(format!("looked in: {}", context.discovery.places_searched()))
+        .details(rejected)
+        .help("set CUDALD_TOOLKIT to a directory that has bin/nvcc")
+        .help("or install one: pip install 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]', or conda's cuda-nvcc")
+}
+
+pub fn old_toolkits(module: &Module, version: Version, toolkits: &[&Toolkit]) -> Diagnostic {
+    Diagnostic::error(format!("{} was compiled by CUDA {version}, which is newer than the toolkit", module.label()))
+        .details(toolkits.iter().map(|toolkit| format!("found {}", toolkit.label())))
+        .detail("nvlink must be at least as new as every module, minor version included")
+        .help(format!("set CUDALD_TOOLKIT to CUDA {version} or later, or recompile it with the older toolkit"))
+}
+
+pub fn dropped_architectures(toolkit: &Toolkit, targets: &[Arch], modules: &[Module]) -> Diagnostic {
+    let is_old = |module: &&Module| !module.fatbin.sass_archs().any(|arch| toolkit.version.links(arch));
+    Diagnostic::error(format!(
+        "{} has dropped {}, and the modules have nothing else in common",
+        toolkit.label(),
+        list(targets)
+    ))
+    .details(first_lines(modules.iter().filter(is_old).map(Module::inventory)))
+    .help(format!(
+        "set CUDALD_TOOLKIT to an older toolkit, or recompile for {} or later",
+        toolkit.version.oldest_arch()
+    ))
+}
+
+pub fn hidden_module(library: &Library, id: &[u8]) -> Diagnostic {
+    Diagnostic::error(format!("{} has no device link, and cannot be given one from outside", library.label()))
+        .detail(format!("it does not export __fatbinwrap{}, the record of {}", show(os(id)), module_name(id)))
+        .help("link that library itself through cudald")
+}
+
+pub fn clashing_ids(first: &Module, second: &Module) -> Diagnostic {
+    let (a, b, id) = (first.source.label(), second.source.label(), show(os(first.id)));
+    if let Some(library) = [first, second].into_iter().find(|module| !module.elf.is_relocatable()) {
+        return Diagnostic::error(format!("{a} and {b} both hold {}", module_name(first.id)))
+            .detail(format!(
+                "{} has no device link, and one device link cannot serve both copies",
+                library.source.label()
+            ))
+            .help("link that library itself through cudald");
+    }
+    Diagnostic::error(format!("{a} and {b} have the same module id, {id}"))
+        .detail("nvcc makes it from the source's path and first symbol, or from -frandom-seed")
+        .help("if they are the same code, link it once; if not, rename a file or give each its own -frandom-seed")
+}
+
+pub fn deferred(context: &Context, modules: &[Module], failure: &DeviceLinkFailure) -> Diagnostic {
+    let output = show(&context.link.line.options.output);
+    Diagnostic::new(
+        Severity::Note,
+        format!("{output} is left without a device link, because it has undefined device symbols"),
+    )
+    .details(first_lines(undefined_symbols(modules, failure).iter().map(|(_, line)| line.clone())))
+    .detail("a later device link must cover it; a program linked through cudald gets one")
+}
+
+/// Each symbol once, with a line that names its user.
+fn undefined_symbols<'f>(modules: &[Module], failure: &'f DeviceLinkFailure) -> Vec<(&'f [u8], String)> {
+    let mut seen = std::collections::HashSet::new();
+    let symbols = failure.undefined.iter().map(|(symbol, _)| symbol).filter(|symbol| seen.insert(*symbol));
+    let describe = |symbol: &'f Vec<u8>| {
+        let needs_it = |module: &&Module| needs_of(module, std::slice::from_ref(failure)).any(|it| it == symbol);
+        let users = brief_list(modules.iter().filter(needs_it).map(Module::label));
+        (symbol.as_slice(), format!("{} is needed by {users}", demangle(symbol)))
+    };
+    symbols.map(describe).collect()
+}
+
+pub fn failed(context: &Context, modules: &[Module], failure: &DeviceLinkFailure, toolkit: &Toolkit) -> Diagnostic {
+    if let Some(symbol) = failure.duplicates.first() {
+        let definers = modules.iter().filter(|module| module.symbols().defines(symbol));
+        return Diagnostic::error(format!("the device symbol {} is defined more than once", demangle(symbol)))
+            .details(first_lines(definers.map(|module| format!("defined in {}", module.label()))))
+            .help("define it in one file; in a header, make it inline or static");
+    }
+    let undefined = undefined_symbols(modules, failure);
+    if undefined.is_empty() {
+        return Diagnostic::error(format!(
+            "the device link of {} failed",
+            brief_list(modules.iter().map(Module::label))
+        ))
+        .details(first_lines(failure.output.iter().cloned()))
+        .help(format!("it used {}; set CUDALD_TOOLKIT to try another", toolkit.label()));
+    }
+    let mut diagnostic = Diagnostic::error(count(undefined.len(), "undefined device symbol"));
+    for (symbol, line) in undefined.into_iter().take(MAX_LINES) {
+        let (whereabouts, advice) = whereabouts(context, symbol);
+        diagnostic = diagnostic.detail(line).details(whereabouts.map(|it| format!("  {it}")));
+        for line in advice {
+            if !diagnostic.help.iter().any(|known| known == line) {
+                diagnostic = diagnostic.help(*line);
+            }
+        }
+    }
+    diagnostic
+}
+
+/// Where an undefined device symbol is after all, found by its host stand-in or its module.
+fn whereabouts(context: &Context, symbol: &[u8]) -> (Option<String>, &'static [&'static str]) {
+    let link = context.link;
+    let has_stand_in = |elf: Elf| elf.all_symbols().any(|it| it.name == symbol && it.is_defined());
+    let dropped = link.dropped_libraries().map(|(_, library)| library);
+    for library in link.process().libraries.iter().cloned().chain(dropped) {
+        let modules = Module::all_in(Source::whole(library.file), library.elf).unwrap_or_default();
+        if has_stand_in(library.elf) || modules.iter().any(|module| module.symbols().defines(symbol)) {
+            let advice = &[
+                "device calls cannot cross into a shared library: link its objects or a static library instead",
+                "if this link is meant to device-link that library too, link the library with CUDALD_DISABLE=device-link",
+            ];
+            return (Some(format!("it is defined only in the shared library {}", library.label())), advice);
+        }
+    }
+    let archives = link.inputs.files.iter().filter_map(|input| crate::inputs::Archive::parse(input.file));
+    let members = archives.flat_map(|archive| archive.members(link.store)).flatten();
+    let sources = link.objects().map(|(_, unit)| unit.source).chain(members);
+    let objects = sources.filter_map(|source| Some((source, Elf::parse(source.data)?)));
+    match objects.filter(|(_, elf)| elf.section(MODULE_CODE).is_none()).find(|(_, elf)| has_stand_in(*elf)) {
+        Some((source, elf)) if elf.section(LINKED_CODE).is_some() => (
+            Some(format!("it is defined in {}, which was compiled without -rdc=true", source.label())),
+            &["compile the defining file with -rdc=true (CUDA_SEPARABLE_COMPILATION in CMake)"],
+        ),
+        Some((source, _)) => (
+            Some(format!("{} defines it for the host only", source.label())),
+            &["mark the definition __device__, and compile its file as CUDA with -rdc=true"],
+        ),
+        None => (None, &["add the object or static library that defines it, compiled with -rdc=true"]),
+    }
+}

@@ -1,0 +1,212 @@
+//! `device-link`: relocatable device code needs a device link that covers exactly its modules.
+
+mod explain;
+mod fit;
+mod removal;
+mod select;
+mod targets;
+
+pub use removal::remove_object;
+
+use super::placement::{args, spell};
+use super::supply::Kinds;
+use super::survey::spare_modules;
+use super::{Context, Proposal, Rule};
+use crate::cuda::libraries::{self, WRAPPER_PREFIX};
+use crate::cuda::module::{MODULE_IDS, is_device_runtime};
+use crate::cuda::registration::module_name;
+use crate::cuda::symbols::Names;
+use crate::cuda::{Arch, Module};
+use crate::inputs::{Archive, Contents, File};
+use crate::plan::{Arg, DeviceJob, Edit, LastingFix, Product, Repair};
+use crate::report::{Diagnostic, Severity};
+use crate::resolve::Resolution;
+use crate::text::{brief_list, count, list, show, unicode};
+use select::{Selection, without_modules};
+use serde_json::json;
+
+pub const RULE: Rule = Rule { repair, ..Rule::named("device-link") };
+
+fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
+    let survey = context.survey();
+    if let Some(damage) = survey.damage.first() {
+        // With a device link of its own the program may be sound, in a format yet unknown.
+        return if survey.links.is_empty() { Err(Diagnostic::error(damage).help("recompile it")) } else { Ok(None) };
+    }
+    if let Some(repair) = supply_absent_module(context) {
+        return Ok(Some(repair));
+    }
+    let selection = select::select(context)?;
+    if selection.modules.is_empty() && selection.replaced.is_empty() {
+        return Ok(None);
+    }
+    let (mut jobs, mut dropped) = (Vec::new(), Vec::new());
+    for modules in targets::partition(context, &selection.modules)? {
+        jobs.push(job(context, modules, &mut dropped)?);
+    }
+    inject(context.link, &selection, jobs, &dropped).map(Some)
+}
+
+fn job<'a>(
+    context: &Context<'a, '_>,
+    modules: Vec<Module<'a>>,
+    dropped: &mut Vec<Arch>,
+) -> Result<DeviceJob<'a>, Diagnostic> {
+    let (toolkit, targets, unsupported) = targets::choose_toolkit(context, &modules)?;
+    dropped.extend(unsupported);
+    let ids = || modules.iter().map(|module| module.id);
+    let failures: Vec<_> = context.failures.iter().filter(|it| it.modules.iter().eq(ids())).collect();
+    let keep_only_launched = match failures[..] {
+        [] => None,
+        [first, ..] if !first.undefined.is_empty() && context.link.line.options.shared => {
+            return Err(explain::deferred(context, &modules, first));
+        }
+        // nvcc tolerates an undefined symbol in a kernel that nothing launches.
+        [only] if !only.undefined.is_empty() => Some(launched_from_outside(context.link, &modules)),
+        [first, ..] => return Err(explain::failed(context, &modules, first, toolkit)),
+    };
+    let on_line = || context.cuda_inputs().find(|(it, _)| it.name == "cudadevrt").map(|(_, file)| file.path.clone());
+    let in_libraries = modules.iter().filter(|module| !module.elf.is_relocatable());
+    Ok(DeviceJob {
+        toolkit,
+        targets,
+        device_runtime: toolkit.device_runtime().or_else(on_line).filter(|_| !ids().any(is_device_runtime)),
+        exported: in_libraries.map(|module| module.id).collect(),
+        keep_only_launched,
+        modules,
+    })
+}
+
+/// The kernels that other files refer to, which nvlink cannot see.
+fn launched_from_outside(link: &Resolution, modules: &[Module]) -> Names {
+    let kernels = modules.iter().flat_map(|module| &module.symbols().kernels);
+    let is_used = |kernel: &&Vec<u8>| link.slot(kernel).users.is_some() || link.slot(kernel).needed_by_shared;
+    kernels.filter(is_used).cloned().collect()
+}
+
+/// GNU ld and gold need a device link before the archives that hold its modules.
+fn front(link: &Resolution) -> usize {
+    let is_plain = |file: &File| matches!(file.contents(), Contents::Object(elf) if elf.section(MODULE_IDS).is_none());
+    let first = link.inputs.files.iter().find(|input| input.lazy || !is_plain(input.file));
+    link.line.before(first.map_or(0, |input| input.entry)).0
+}
+
+fn inject<'a>(
+    link: &Resolution<'a>,
+    selection: &Selection<'a>,
+    jobs: Vec<DeviceJob<'a>>,
+    dropped: &[Arch],
+) -> Result<Repair<'a>, Diagnostic> {
+    let replaced = || selection.replaced.iter().map(|(existing, _)| existing);
+    let (alone, merged): (Vec<_>, Vec<_>) = replaced().partition(|it| without_modules(it).is_some());
+    let [alone, merged] = [alone, merged].map(|all| all.into_iter().map(|it| &it.unit).collect::<Vec<_>>());
+    let mut edits = remove_object(link, &alone, &merged)?;
+
+    let reasons = selection.replaced.iter().map(|(it, why)| format!("{}, which {why}", it.unit.source.label()));
+    let mut parts: Vec<_> = reasons.clone().map(|reason| format!("left out {reason}")).collect();
+    parts.extend(jobs.iter().map(|job| {
+        let (number, modules) = (count(job.modules.len(), "module"), brief_list(job.modules.iter().map(Module::label)));
+        format!("device-linked {number} ({modules}) for {} with CUDA {}", list(&job.targets), job.toolkit.version)
+    }));
+    parts.extend((!dropped.is_empty()).then(|| format!("that toolkit has dropped {}", list(dropped))));
+    let labels = |modules: &[Module]| modules.iter().map(Module::label).collect::<Vec<_>>();
+    let mut targets: Vec<_> = jobs.iter().flat_map(|job| &job.targets).collect();
+    targets.sort();
+    let evidence = json!({
+        "modules": labels(&selection.modules),
+        "device_only": labels(&selection.device_only),
+        "architectures": targets.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "replaced": reasons.collect::<Vec<_>>(),
+        "toolkit": jobs.first().map(|job| unicode(&job.toolkit.nvcc)),
+    });
+    let lasting_fix = lasting_fix(&targets);
+    let products = jobs.into_iter().map(|job| Arg::Made(Product::DeviceLink(job)));
+    edits.push(Edit::insert(front(link), products.collect()));
+    Ok(Repair {
+        summary: parts.join("; "),
+        evidence,
+        edits,
+        lasting_fix,
+        warning: mended_from_outside(&selection.modules),
+    })
+}
+
+fn lasting_fix(targets: &[&Arch]) -> LastingFix {
+    let names = || targets.iter().map(|target| target.short_name());
+    let flags: String = names().map(|name| format!(" -gencode=arch=compute_{name},code=sm_{name}")).collect();
+    LastingFix {
+        cmake: format!(
+            "set_target_properties(<target> PROPERTIES CUDA_RESOLVE_DEVICE_SYMBOLS ON CUDA_ARCHITECTURES \"{}\")",
+            names().collect::<Vec<_>>().join(";")
+        ),
+        bazel: "build the modules in one cuda_library(rdc = True), or add a genrule that runs nvcc -dlink".into(),
+        make: format!("run nvcc -dlink{flags} -Xcompiler=-fPIC on the modules, and link the result before them"),
+    }
+}
+
+fn mended_from_outside(modules: &[Module]) -> Option<Diagnostic> {
+    let libraries = modules.iter().filter(|module| !module.elf.is_relocatable());
+    let libraries: std::collections::BTreeSet<_> = libraries.map(|module| module.source.label()).collect();
+    (!libraries.is_empty()).then(|| {
+        Diagnostic::new(Severity::Note, format!("this link supplies the device link that {} lacks", list(libraries)))
+            .help("the lasting cure is a device link in the library's own link")
+    })
+}
+
+/// A device link is also short of a module if that stays in its archive, because the archive
+/// stands earlier or a shared library has a copy, or if libcudadevrt is not on the line.
+fn supply_absent_module<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
+    let (link, survey) = (context.link, context.survey());
+    survey.links.iter().find_map(|existing| {
+        let absent = fit::absent_modules(existing, survey, link);
+        let spare = if absent.is_empty() { return None } else { spare_modules(link, survey) };
+        let (entry, state) = link.line.after(link.inputs.files[existing.unit.input].entry);
+        let label = existing.unit.source.label();
+        let members: Vec<_> = absent.iter().filter_map(|id| spare.iter().find(|it| it.id == *id)).collect();
+        let (summary, evidence, with) = if members.len() == absent.len() {
+            let mut sources: Vec<_> = members.iter().map(|module| module.source).collect();
+            sources.dedup_by(|a, b| a.is(b));
+            let labels: Vec<_> = sources.iter().map(|source| source.label()).collect();
+            (
+                format!(
+                    "linked {} as objects: the device link covers them, and the linker would not pull them",
+                    brief_list(&labels)
+                ),
+                json!({ "device_link": label, "members": labels }),
+                sources.into_iter().map(|source| Arg::Made(Product::Extracted(source))).collect(),
+            )
+        } else {
+            let id = absent.iter().find(|id| is_device_runtime(id) && !members.iter().any(|it| it.id == **id))?;
+            let archive = device_runtime_with(context, id)?;
+            (
+                format!("added {}: the device link covers {}", show(&archive.path), module_name(id)),
+                json!({ "device_link": label, "library": unicode(&archive.path) }),
+                args(spell(archive, state.state, false)),
+            )
+        };
+        Some(Repair {
+            summary,
+            evidence,
+            edits: vec![Edit::insert(entry, with)],
+            lasting_fix: LastingFix {
+                cmake: "let CMake do the device link (CUDA_RESOLVE_DEVICE_SYMBOLS), and link each module once".into(),
+                bazel: "make the device link depend on its modules and on cudadevrt, with alwayslink = True".into(),
+                make: "name the device link, then its archives and -lcudadevrt, then shared libraries".into(),
+            },
+            warning: None,
+        })
+    })
+}
+
+/// The id of libcudadevrt's module differs from toolkit to toolkit.
+fn device_runtime_with<'a>(context: &Context<'a, '_>, id: &[u8]) -> Option<&'a File> {
+    let store = context.link.store;
+    let has_it = |file: &&'a File| {
+        let definitions = Archive::parse(file).map(|it| it.definitions(store)).unwrap_or_default();
+        definitions.iter().any(|(name, _)| name.strip_prefix(WRAPPER_PREFIX) == Some(id))
+    };
+    let library = libraries::named(b"cudadevrt")?;
+    let of_toolkits = context.installs().filter_map(|it| context.discovery.toolkit(&it.nvcc()?).ok()?.device_runtime());
+    let of_toolkits = of_toolkits.filter_map(|path| store.open(&path).ok());
+    context.suppliers(library, Kinds::Static, None).chain(of_toolkits).find(has_it)
+}

@@ -1,0 +1,73 @@
+//! Keeping objects out of a link, wherever on the line they come from.
+
+use crate::cuda::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
+use crate::execute::objects;
+use crate::inputs::{Archive, Source};
+use crate::plan::{Arg, Edit, Product};
+use crate::report::Diagnostic;
+use crate::resolve::{Resolution, Unit};
+use object::LittleEndian as LE;
+use object::elf::{STB_WEAK, Sym64};
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+
+/// The edits that leave `dropped` out, and `unlinked` in but without their device links. The
+/// caller puts replacements earlier on the line, so a member that waits to be pulled needs none.
+pub fn remove_object<'a>(
+    link: &Resolution<'a>,
+    dropped: &[&Unit<'a>],
+    unlinked: &[&Unit<'a>],
+) -> Result<Vec<Edit<'a>>, Diagnostic> {
+    let mut by_input: BTreeMap<usize, (Vec<&Unit>, Vec<&Unit>)> = BTreeMap::new();
+    for &unit in dropped.iter().filter(|unit| unit.cause.is_none() || link.inputs.files[unit.input].lazy) {
+        by_input.entry(unit.input).or_default().0.push(unit);
+    }
+    for &unit in unlinked {
+        by_input.entry(unit.input).or_default().1.push(unit);
+    }
+    let edit = |(input, (dropped, unlinked)): (usize, (Vec<&Unit<'a>>, Vec<&Unit<'a>>))| {
+        let input = &link.inputs.files[input];
+        let archive = Archive::parse(input.file);
+        let is_thin = archive.is_some_and(|archive| archive.is_thin());
+        if input.from_script || is_thin && !unlinked.is_empty() {
+            let object = dropped.iter().chain(&unlinked).map(|unit| unit.source.label());
+            let container = if input.from_script { "a linker script" } else { "a thin archive" };
+            let message = format!("{} must be replaced, but comes from {container}", crate::text::list(object));
+            return Err(Diagnostic::error(message).help("name it on the link line itself"));
+        }
+        let with = match archive {
+            None if unlinked.is_empty() => Vec::new(),
+            Some(archive) if is_thin => {
+                let is_kept = |member: &Source| !dropped.iter().any(|unit| unit.source.is(member));
+                let kept = archive.members(link.store).flatten().filter(is_kept);
+                kept.filter_map(|member| member.own_path()).map(Arg::from).collect()
+            }
+            _ => {
+                let mut patches = Vec::new();
+                for unit in dropped {
+                    patches.push((unit.source.offset(), objects::empty(unit.elf.machine())?));
+                }
+                patches.extend(unlinked.into_iter().flat_map(undefine_device_link));
+                vec![Arg::Made(Product::Patched(input.file, patches))]
+            }
+        };
+        Ok(Edit { range: link.line.entries[input.entry].span.clone(), with })
+    };
+    by_input.into_iter().map(edit).collect()
+}
+
+/// Turns an object's registration functions into references, so that its modules call the new
+/// device link, and lets it do without the modules that its old one asked for.
+fn undefine_device_link(unit: &Unit) -> Vec<(usize, Vec<u8>)> {
+    let symbols = unit.elf.all_symbols().zip(unit.elf.symbol_offsets().skip(1));
+    let patches = symbols.filter(|(symbol, _)| {
+        let prefix = if symbol.is_defined() { REGISTER_PREFIX } else { WRAPPER_PREFIX };
+        !symbol.local && symbol.name.starts_with(prefix)
+    });
+    let weak_and_undefined = |(_, (_, entry)): (_, (_, usize))| {
+        let mut rest = vec![0; size_of::<Sym64<LE>>() - offset_of!(Sym64<LE>, st_info)];
+        rest[0] = STB_WEAK << 4;
+        (unit.source.offset() + entry + offset_of!(Sym64<LE>, st_info), rest)
+    };
+    patches.map(weak_and_undefined).collect()
+}

@@ -1,0 +1,178 @@
+//! Which modules a new device link takes. They must be exactly those in the output that no
+//! sound device link covers, and each one that device code pulls in may pull in more.
+
+use super::{explain, fit};
+use crate::cuda::Module;
+use crate::cuda::libraries::WRAPPER_PREFIX;
+use crate::cuda::module::is_device_runtime;
+use crate::cuda::symbols::{Names, is_built_in};
+use crate::inputs::Source;
+use crate::plan::DeviceLinkFailure;
+use crate::report::Diagnostic;
+use crate::resolve::{Resolution, Variation};
+use crate::rules::Context;
+use crate::rules::survey::{DeviceLink, Survey, spare_modules};
+use crate::text::demangle;
+use foldhash::HashSet;
+
+/// The outcome of the selection.
+#[derive(Default)]
+pub struct Selection<'a> {
+    pub modules: Vec<Module<'a>>,
+    /// The device links that have to go, each with the reason.
+    pub replaced: Vec<(DeviceLink<'a>, String)>,
+    /// The members that only device code needs.
+    pub device_only: Vec<Module<'a>>,
+}
+
+pub fn select<'a>(context: &Context<'a, '_>) -> Result<Selection<'a>, Diagnostic> {
+    let mut selection = Selection::default();
+    if !selection.advance(context.link, context.survey(), context.failures)? {
+        return Ok(selection);
+    }
+    loop {
+        let link = context.link.vary(&Variation {
+            wanted: selection.device_only.iter().map(|module| module.wrapper).collect(),
+            without: selection.replaced.iter().filter_map(|(it, _)| without_modules(it)).collect(),
+        })?;
+        if !selection.advance(&link, &Survey::of(&link), context.failures)? {
+            return Ok(selection);
+        }
+    }
+}
+
+/// The object of a device link, unless `ld -r` has merged modules into it.
+pub fn without_modules<'a>(link: &DeviceLink<'a>) -> Option<Source<'a>> {
+    crate::cuda::module::module_ids(link.unit.elf).0.is_empty().then_some(link.unit.source)
+}
+
+/// The device symbols that `module` needs, as read from it or as nvlink has reported.
+pub fn needs_of<'m>(module: &'m Module, failures: &'m [DeviceLinkFailure]) -> impl Iterator<Item = &'m Vec<u8>> {
+    let reported = failures.iter().flat_map(|failure| &failure.undefined).filter(|(_, user)| match user {
+        Some(user) => user == module.id,
+        // Under LTO, nvlink cannot say whose reference it is.
+        None => module.fatbin.smallest_readable().is_none(),
+    });
+    let all = module.symbols().undefined.iter().chain(reported.map(|(symbol, _)| symbol));
+    all.filter(|symbol| !is_built_in(symbol))
+}
+
+impl<'a> Selection<'a> {
+    /// Takes one step, and tells whether it changed what the host link would pull.
+    fn advance(
+        &mut self,
+        link: &Resolution<'a>,
+        survey: &Survey<'a>,
+        failures: &[DeviceLinkFailure],
+    ) -> Result<bool, Diagnostic> {
+        let mut sound = Vec::new();
+        let replaced = self.replaced.len();
+        for existing in &survey.links {
+            if self.replaced.iter().any(|(it, _)| it.unit.source.is(&existing.unit.source)) {
+                continue;
+            }
+            match fit::misfit(existing, survey, link) {
+                Some(reason) => self.replaced.push((existing.clone(), reason)),
+                None => sound.push(existing),
+            }
+        }
+        if self.replaced.len() > replaced {
+            return Ok(true);
+        }
+        self.modules = self.uncovered(link, survey, &sound)?;
+        if self.modules.is_empty() {
+            return Ok(false);
+        }
+        let mut spare = spare_modules(link, survey);
+        spare.retain(|module| !is_device_runtime(module.id));
+        if sound.is_empty() && spare.is_empty() {
+            return Ok(false);
+        }
+        let (unique, wanted) = self.device_symbols(failures);
+        for existing in sound {
+            let symbols = existing.covers.iter().filter_map(|id| survey.module(id)).map(Module::symbols);
+            let mut defined = symbols.flat_map(|it| it.unique.iter().chain(it.shareable.intersection(&wanted)));
+            if let Some(symbol) = defined.find(|it| wanted.contains(*it) || unique.contains(*it)) {
+                let reason = format!("holds {}, which new device code uses", demangle(symbol));
+                self.replaced.push((existing.clone(), reason));
+                return Ok(true);
+            }
+        }
+        Ok(self.pull(wanted, spare, failures))
+    }
+
+    /// The variables and functions that the modules own, and the symbols that they lack.
+    fn device_symbols(&self, failures: &[DeviceLinkFailure]) -> (HashSet<Vec<u8>>, Names) {
+        let symbols = || self.modules.iter().map(Module::symbols);
+        let unique: HashSet<_> = symbols().flat_map(|it| &it.unique).cloned().collect();
+        let shareable: HashSet<_> = symbols().flat_map(|it| &it.shareable).collect();
+        let needs = self.modules.iter().flat_map(|module| needs_of(module, failures));
+        let wanted = needs.filter(|it| !unique.contains(*it) && !shareable.contains(it)).cloned().collect();
+        (unique, wanted)
+    }
+
+    /// Takes the first spare module that defines each wanted symbol, and so on for theirs.
+    fn pull(&mut self, wanted: Names, spare: Vec<Module<'a>>, failures: &[DeviceLinkFailure]) -> bool {
+        if wanted.is_empty() {
+            return false;
+        }
+        let mut definers = foldhash::HashMap::default();
+        let mut taken = HashSet::default();
+        for module in self.modules.iter().chain(&spare) {
+            for symbol in module.symbols().unique.iter().chain(&module.symbols().shareable) {
+                definers.entry(symbol).or_insert(module);
+            }
+        }
+        taken.extend(self.modules.iter().map(|module| module.id));
+        let before = self.device_only.len();
+        let mut pending: Vec<_> = wanted.iter().collect();
+        while let Some(symbol) = pending.pop() {
+            if let Some(&module) = definers.get(symbol).filter(|module| taken.insert(module.id)) {
+                pending.extend(needs_of(module, failures));
+                self.device_only.push(module.clone());
+            }
+        }
+        self.device_only.len() > before
+    }
+
+    fn uncovered(
+        &self,
+        link: &Resolution<'a>,
+        survey: &Survey<'a>,
+        sound: &[&DeviceLink<'a>],
+    ) -> Result<Vec<Module<'a>>, Diagnostic> {
+        let mut covered: HashSet<_> = sound.iter().flat_map(|it| &it.covers).copied().collect();
+        // A library's device link covers a module of this link only if it has no copy of it.
+        covered.extend(survey.libraries.iter().flat_map(|it| it.exports.difference(&it.holds)));
+        let is_left_to_nvlink = |module: &Module| {
+            let cause = link.definer(module.wrapper).and_then(|unit| link.units[unit].cause);
+            is_device_runtime(module.id) && cause.is_some_and(|it| it.starts_with(WRAPPER_PREFIX))
+        };
+        let mut modules = survey.modules.clone();
+        modules.extend(self.device_only.iter().filter(|it| survey.module(it.id).is_none()).cloned());
+        modules.retain(|module| !covered.contains(module.id) && !is_left_to_nvlink(module));
+
+        covered.extend(survey.libraries.iter().flat_map(|library| &library.exports));
+        let was_covered = |id: &[u8]| self.replaced.iter().any(|(it, _)| it.exports.contains(id));
+        for (participant, library) in survey.libraries.iter().zip(&link.process().libraries) {
+            // A shared library may leave its own libraries to the program's link.
+            let orphans = participant.imports.iter().filter(|id| !link.line.options.shared || was_covered(id));
+            let orphans: Vec<_> = orphans
+                .filter(|id| !covered.contains(**id) || survey.module(id).is_some() && participant.exports.is_empty())
+                .collect();
+            if orphans.is_empty() {
+                continue;
+            }
+            let exported = Module::all_in(Source::whole(library.file), library.elf)?;
+            for id in orphans {
+                let module = exported.iter().find(|module| module.id == *id);
+                modules.push(module.ok_or_else(|| explain::hidden_module(library, id))?.clone());
+            }
+        }
+        modules.sort_by_key(|module| module.id);
+        match modules.windows(2).find(|pair| pair[0].id == pair[1].id) {
+            Some(pair) => Err(explain::clashing_ids(&pair[0], &pair[1])),
+            None => Ok(modules),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The architectures and the toolkit of a device link.
+
+use super::explain;
+use super::select::needs_of;
+use crate::cuda::module::common_targets;
+use crate::cuda::{Arch, Module, Toolkit};
+use crate::report::Diagnostic;
+use crate::rules::Context;
+use foldhash::HashMap;
+
+fn targets_of(modules: &[Module]) -> Vec<Arch> {
+    common_targets(modules.iter().map(|module| &module.fatbin))
+}
+
+/// Splits the modules into as few device links as their architectures allow. One is best:
+/// function pointers, such as cuFFT's callbacks, tie modules together without any symbol.
+pub fn partition<'a>(context: &Context, modules: &[Module<'a>]) -> Result<Vec<Vec<Module<'a>>>, Diagnostic> {
+    if !modules.is_empty() && !targets_of(modules).is_empty() {
+        return Ok(vec![modules.to_vec()]);
+    }
+    let mut links: Vec<Vec<Module>> = Vec::new();
+    for component in connected(context, modules) {
+        if targets_of(&component).is_empty() {
+            return Err(explain::no_common_architecture(&component));
+        }
+        match links.iter_mut().find(|it| !targets_of(&[it, &component[..]].concat()).is_empty()) {
+            Some(link) => link.extend(component),
+            None => links.push(component),
+        }
+    }
+    links.iter_mut().for_each(|link| link.sort_by_key(|module| module.id));
+    Ok(links)
+}
+
+/// The groups of modules that share device symbols.
+fn connected<'a>(context: &Context, modules: &[Module<'a>]) -> Vec<Vec<Module<'a>>> {
+    let mut owners: HashMap<&[u8], usize> = HashMap::default();
+    for (index, module) in modules.iter().enumerate().rev() {
+        let symbols = module.symbols();
+        owners.extend(symbols.unique.iter().chain(&symbols.shareable).map(|it| (it.as_slice(), index)));
+    }
+    let mut leaders: Vec<_> = (0..modules.len()).collect();
+    let leader = |leaders: &[usize], mut index: usize| {
+        while leaders[index] != index {
+            index = leaders[index];
+        }
+        index
+    };
+    let mut first_outside_user = None;
+    for (index, module) in modules.iter().enumerate() {
+        for symbol in needs_of(module, context.failures).chain(&module.symbols().unique) {
+            // What no module defines is cudadevrt's, which only one device link can have.
+            let owner = owners.get(symbol.as_slice()).copied();
+            let owner = owner.unwrap_or_else(|| *first_outside_user.get_or_insert(index));
+            let (a, b) = (leader(&leaders, index), leader(&leaders, owner));
+            leaders[a.max(b)] = a.min(b);
+        }
+    }
+    let mut groups = vec![Vec::new(); modules.len()];
+    for (index, module) in modules.iter().enumerate() {
+        groups[leader(&leaders, index)].push(module.clone());
+    }
+    groups.retain(|group| !group.is_empty());
+    groups
+}
+
+/// A toolkit and the targets that it links, then those that it no longer does.
+pub type Choice<'a> = (&'a Toolkit, Vec<Arch>, Vec<Arch>);
+
+/// The first toolkit that suits the modules fully, or else the one that suits them best.
+pub fn choose_toolkit<'a>(context: &Context<'a, '_>, modules: &[Module]) -> Result<Choice<'a>, Diagnostic> {
+    let mut newest = None;
+    for module in modules {
+        if let Some(version) = module.toolkit()?.filter(|&it| newest.is_none_or(|(_, max)| it > max)) {
+            newest = Some((module, version));
+        }
+    }
+    let targets = targets_of(modules);
+    let (mut rejected, mut too_old, mut too_new) = (Vec::new(), Vec::new(), None);
+    let mut usable = Vec::new();
+    for install in context.installs() {
+        let Some(nvcc) = install.nvcc() else { continue };
+        let toolkit = match context.discovery.toolkit(&nvcc) {
+            Ok(toolkit) => toolkit,
+            Err(reason) => {
+                rejected.push(reason.clone());
+                continue;
+            }
+        };
+        let (linked, dropped): (Vec<_>, Vec<_>) = targets.iter().partition(|&&it| toolkit.version.links(it));
+        // A later major version writes cubins that the objects' own driver may not load.
+        let is_foreign =
+            newest.is_some_and(|(_, it)| it.major != toolkit.version.major) && install.origin != "link line";
+        if newest.is_some_and(|(_, version)| version > toolkit.version) {
+            too_old.push(toolkit);
+        } else if linked.is_empty() {
+            too_new.get_or_insert(toolkit);
+        } else if dropped.is_empty() && !is_foreign {
+            return Ok((toolkit, linked, dropped));
+        } else {
+            usable.push((toolkit, linked, dropped));
+        }
+    }
+    let best = usable.into_iter().min_by_key(|(_, _, dropped)| dropped.len());
+    best.ok_or_else(|| match (too_new, newest.filter(|_| !too_old.is_empty())) {
+        (Some(toolkit), _) => explain::dropped_architectures(toolkit, &targets, modules),
+        (None, Some((module, version))) => explain::old_toolkits(module, version, &too_old),
+        (None, None) => explain::no_toolkit(context, &modules[0], rejected),
+    })
+}

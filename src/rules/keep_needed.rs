@@ -1,0 +1,79 @@
+//! `keep-needed`: `--as-needed` would drop a shared library that the program needs.
+
+use super::needs::Wanted;
+use super::placement::{args, changed_definitions, spell, under};
+use super::{Context, Proposal, Rule};
+use crate::cuda::libraries::{self, exists_for_constructors, may_exist_for_constructors};
+use crate::inputs::{Input, Library};
+use crate::plan::{Edit, LastingFix, Repair};
+use crate::text::{os, show, unicode};
+use serde_json::{Value, json};
+use std::ffi::OsString;
+use std::ops::Range;
+
+pub const RULE: Rule = Rule { repair, ..Rule::named("keep-needed") };
+
+fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
+    let link = context.link;
+    let mut dropped: Vec<_> = link.dropped_libraries().collect();
+    // A library that only leads to another is not kept if that other can be.
+    dropped.sort_by_key(|(_, library)| !exists_for_constructors(library.soname()));
+    for (input, library) in dropped {
+        let input = &link.inputs.files[input];
+        let is_cuda = libraries::of_file(&library.file.path).is_some();
+        let wanted = Wanted::new(context.needs().iter().filter(|need| is_cuda || need.is_ours()));
+        if let Some(need) = wanted.met_by(library.file, link.store) {
+            let (range, with) = keeping(context, input);
+            // Then repeating it later is the smaller change, which is library-order's to make.
+            if need.entry > input.entry && changed_definitions(link, range, with) > 0 {
+                continue;
+            }
+            return Ok(Some(keep(context, input, &need.describe(), need.evidence(library.file))));
+        }
+        if let Some(soname) = unloaded_registrar(context, &library) {
+            let why = format!("the constructors of {} register kernels", show(os(soname)));
+            let evidence = json!({ "library": unicode(&library.file.path), "constructors_of": unicode(os(soname)) });
+            return Ok(Some(keep(context, input, &why, evidence)));
+        }
+    }
+    Ok(None)
+}
+
+/// The library, itself or a dependency, whose constructors would otherwise not run.
+fn unloaded_registrar<'a>(context: &Context<'a, '_>, library: &Library<'a>) -> Option<&'a [u8]> {
+    if !may_exist_for_constructors(library.soname()) {
+        return None;
+    }
+    let process = context.link.process();
+    let loaded = process.libraries.iter().map(Library::soname).chain(process.lost.iter().map(|it| it.1));
+    let loaded: Vec<_> = loaded.collect();
+    let mut reached = std::iter::once(library.soname()).chain(library.dynamic.needed.iter().copied());
+    reached.find(|soname| exists_for_constructors(soname) && !loaded.contains(soname))
+}
+
+fn keeping(context: &Context, input: &Input) -> (Range<usize>, Vec<OsString>) {
+    let line = &context.link.line;
+    let span = line.entries[input.entry].span.clone();
+    match input.from_script {
+        // The script may name other libraries, which are not to be kept with it.
+        true => (span.end..span.end, spell(input.file, input.state, true)),
+        false => (span.clone(), under(&["--no-as-needed"], line.args[span].to_vec())),
+    }
+}
+
+fn keep<'a>(context: &Context, input: &Input, why: &str, evidence: Value) -> Repair<'a> {
+    let (range, with) = keeping(context, input);
+    let library = show(&input.file.path);
+    let flags = format!("-Wl,--push-state,--no-as-needed {library} -Wl,--pop-state");
+    Repair {
+        summary: format!("kept {library}, which --as-needed would drop although {why}"),
+        evidence,
+        edits: vec![Edit { range, with: args(with) }],
+        lasting_fix: LastingFix {
+            cmake: format!("link it to the target that uses it, or link \"{flags}\""),
+            bazel: format!("put it in the deps of the library that uses it, or put {flags} in linkopts"),
+            make: format!("name it after its users, or write {flags}"),
+        },
+        warning: None,
+    }
+}

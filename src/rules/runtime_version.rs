@@ -1,0 +1,59 @@
+//! `runtime-version`: warnings about runtimes that do not suit each other or the objects.
+
+use super::{Context, Rule};
+use crate::cuda::install::runtime_version;
+use crate::cuda::libraries::{self, CudaLibrary};
+use crate::inputs::Process;
+use crate::report::Diagnostic;
+use crate::text::{os, path, show};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub const RULE: Rule = Rule { review, ..Rule::named("runtime-version") };
+
+fn is_runtime(file: &Path) -> bool {
+    libraries::of_file(file).is_some_and(CudaLibrary::is_runtime)
+}
+
+fn review(context: &Context) -> Vec<Diagnostic> {
+    let link = context.link;
+    let output = show(&link.line.options.output);
+    let mut files = link.units.iter().filter(|unit| unit.kept).map(|unit| &unit.source.file.path);
+    let linked = files.find(|file| is_runtime(file));
+    let in_output = linked.filter(|file| file.extension().is_some_and(|it| it == "a"));
+    let in_output = in_output.and_then(|file| Some((runtime_version(file).0?, show(file))));
+    let mut findings = Vec::from_iter(two_majors(link.process(), in_output, &format!("{output} -> ")));
+
+    if let Some(runtime) = linked
+        && let Some((object, compiled)) = context.survey().newest_object(link)
+        && let (Some(major), version) = runtime_version(runtime)
+        && version.map_or(major < compiled.major, |version| version < compiled)
+    {
+        let release = version.map_or(major.to_string(), |version| version.to_string());
+        findings.push(
+            Diagnostic::warning(format!("{} is newer than the CUDA runtime of {output}", object.label()))
+                .detail(format!("it was compiled by CUDA {compiled}; {} is CUDA {release}", show(runtime)))
+                .help(format!("link the runtime of CUDA {compiled} or later")),
+        );
+    }
+    findings
+}
+
+/// Finds two major versions of the runtime in one process. `in_output` is the static one.
+pub fn two_majors(process: &Process, in_output: Option<(u32, String)>, prefix: &str) -> Option<Diagnostic> {
+    let major = |soname: &[u8]| {
+        let (_, ending) = libraries::split_file_name(soname).filter(|_| is_runtime(path(soname)))?;
+        Some(crate::cuda::version::leading_number(ending.strip_prefix(b"so.")?)?.0)
+    };
+    let libraries = process.libraries.iter().enumerate();
+    let loaded = libraries.filter_map(|(index, it)| Some((major(it.soname())?, process.chain(index))));
+    let lost = process.lost.iter().filter_map(|&(user, soname)| {
+        Some((major(soname)?, format!("{} -> {}", process.chain(user), show(os(soname)))))
+    });
+    let chains: BTreeMap<_, _> = lost.chain(loaded).chain(in_output).collect();
+    (chains.len() > 1).then(|| {
+        Diagnostic::warning("two major versions of the CUDA runtime meet in one process")
+            .details(chains.iter().map(|(major, chain)| format!("CUDA {major}: {prefix}{chain}")))
+            .help("build all of it with one major version; types and state do not carry over")
+    })
+}
