@@ -1,0 +1,246 @@
+//! A directory in which one test runs shell commands.
+
+use super::needs::{Cuda, TOOLKITS, project_dir};
+use serde_json::Value;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use tempfile::TempDir;
+
+/// Commands see `cudald` and the test's `nvcc` on `PATH`, and these variables:
+///
+/// - `CUDA`, `CUDA_LIB`, `CUDA_INCLUDE`: the toolkit's directories
+/// - `CUDART`: the arguments that link the shared runtime
+/// - `FUSE_LD`, `LINKER`: the test's linker, as a driver's option and as a program
+/// - `PROJECT`, `TOOLKITS`: this repository, and its `.toolkits`
+pub struct Bench {
+    pub cuda: Cuda,
+    /// As in [`super::LINKERS`].
+    pub linker: String,
+    root: TempDir,
+}
+
+/// How a command ended.
+pub struct Run {
+    script: String,
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    /// The lines that it added to the log.
+    pub log: Vec<Value>,
+}
+
+impl Bench {
+    pub(super) fn new(needs: &[String]) -> Self {
+        let toolkit = needs.iter().find(|need| TOOLKITS.contains(&need.as_str()));
+        let bench = Self {
+            cuda: toolkit.map_or_else(Cuda::usual, |name| Cuda::named(name)).unwrap(),
+            linker: needs.iter().find_map(|need| need.strip_prefix("ld.")).unwrap_or("bfd").to_owned(),
+            root: tempfile::Builder::new().prefix("link-test-").tempdir().unwrap(),
+        };
+        for dir in ["work", "home", "tmp", "bin"] {
+            fs::create_dir(bench.beside(dir)).unwrap();
+        }
+        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_cudald"), bench.beside("bin/cudald")).unwrap();
+        bench
+    }
+
+    /// A path in the working directory.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.beside("work").join(name)
+    }
+
+    /// A path next to the working directory, where `home`, `tmp` and `log` are.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    pub fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    pub fn read(&self, name: impl AsRef<Path>) -> Vec<u8> {
+        fs::read(self.path(&name)).unwrap_or_else(|error| panic!("{}: {error}", name.as_ref().display()))
+    }
+
+    /// `program` in the test's directory and environment.
+    pub fn command(&self, program: impl Into<OsString>) -> Command {
+        let inherited = std::env::var_os("PATH").unwrap();
+        let path =
+            [self.beside("bin"), self.cuda.root.join("bin")].into_iter().chain(std::env::split_paths(&inherited));
+        let mut command = Command::new(program.into());
+        command.current_dir(self.path("")).stdin(Stdio::null()).env_clear();
+        command.env("PATH", std::env::join_paths(path).unwrap()).env("LC_ALL", "C");
+        command.env("HOME", self.beside("home")).env("TMPDIR", self.beside("tmp"));
+        command.env("CUDALD_LOG", self.beside("log"));
+        command.env("CUDA", &self.cuda.root).env("CUDA_LIB", &self.cuda.lib).env("CUDA_INCLUDE", &self.cuda.include);
+        command
+            .env("CUDART", format!("{} -Wl,-rpath,{}", self.cuda.shared_runtime().display(), self.cuda.lib.display()));
+        command.env("FUSE_LD", format!("-fuse-ld={}", self.linker)).env("LINKER", format!("ld.{}", self.linker));
+        command.env("PROJECT", project_dir()).env("TOOLKITS", project_dir().join(".toolkits"));
+        command
+    }
+
+    /// Runs a bash script, which stops at its first failure.
+    pub fn sh(&self, script: &str) -> Run {
+        let _ = fs::remove_file(self.beside("log"));
+        let output = self.command("bash").args(["-euo", "pipefail", "-c", script]).output().unwrap();
+        let log = fs::read_to_string(self.beside("log")).unwrap_or_default();
+        Run {
+            script: script.to_owned(),
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+            log: log.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(&self, script: &str) -> Run {
+        let run = self.sh(script);
+        run.check(run.code == Some(0), "it should succeed");
+        run
+    }
+
+    #[track_caller]
+    pub fn fails(&self, script: &str) -> Run {
+        let run = self.sh(script);
+        run.check(run.code != Some(0), "it should fail");
+        run
+    }
+
+    /// Shows that cudald neither speaks nor changes a byte when `link` makes `output`.
+    #[track_caller]
+    pub fn leaves_alone(&self, link: &str, output: &str) {
+        let plain = self.ok(link);
+        let expected = self.read(output);
+        fs::remove_file(self.path(output)).unwrap();
+        let run = self.ok(&format!("cudald {link}"));
+        run.check(
+            run.log.is_empty() && run.stderr == plain.stderr && run.stdout == plain.stdout,
+            "cudald should be silent",
+        );
+        run.check(self.read(output) == expected, "the output should be the same");
+    }
+
+    /// Compiles some of `tests/cuda/NAME.cu` to `NAME.o`, as relocatable device code for sm_80.
+    pub fn rdc(&self, names: &str) {
+        self.nvcc(names, "-dc -arch=sm_80");
+    }
+
+    /// As [`Self::rdc`], with other flags.
+    pub fn nvcc(&self, names: &str, flags: &str) {
+        for name in names.split(' ') {
+            let source = fs::read_to_string(project_dir().join(format!("tests/cuda/{name}.cu"))).unwrap();
+            self.nvcc_text(name, &source, flags);
+        }
+    }
+
+    /// Compiles `source` to `NAME.o`. nvcc is slow, so objects are kept from run to run.
+    pub fn nvcc_text(&self, name: &str, source: &str, flags: &str) {
+        let header = fs::read_to_string(project_dir().join("tests/cuda/report.h")).unwrap();
+        let key = blake3::hash(format!("{name}\0{source}\0{header}\0{flags}\0{}", self.cuda.root.display()).as_bytes());
+        let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("objects").join(&key.to_hex()[..24]);
+        fs::create_dir_all(&dir).unwrap();
+        let lock = fs::File::create(dir.join("lock")).unwrap();
+        lock.lock().unwrap();
+        if !dir.join("done.o").exists() {
+            fs::write(dir.join(format!("{name}.cu")), source).unwrap();
+            let nvcc = format!("nvcc -Xcompiler -fPIC -I \"$PROJECT/tests/cuda\" {flags} {name}.cu -o new.o");
+            self.ok(&format!("cd '{}'; {nvcc}; mv new.o done.o", dir.display()));
+        }
+        fs::copy(dir.join("done.o"), self.path(format!("{name}.o"))).unwrap();
+    }
+
+    /// Saves `source` as `file`, and compiles it with gcc to an object of the same stem.
+    pub fn host(&self, file: &str, source: &str) {
+        self.write(file, source);
+        self.ok(&format!("gcc -fPIC -I \"$CUDA_INCLUDE\" -c {file}"));
+    }
+
+    /// `text` without the paths of this machine and this run, for a snapshot.
+    pub fn portable(&self, text: &str) -> String {
+        let places = [
+            (self.path("x").with_file_name(""), ""),
+            (self.cuda.lib.clone(), "$CUDA_LIB"),
+            (self.cuda.root.clone(), "$CUDA"),
+        ];
+        let toolkits = project_dir().join(".toolkits").canonicalize().ok().map(|dir| (dir, "$TOOLKITS"));
+        places
+            .into_iter()
+            .chain(toolkits)
+            .fold(text.to_owned(), |text, (path, name)| text.replace(path.to_str().unwrap(), name))
+    }
+
+    /// Compares `text` with `tests/suite/snapshots/NAME.snap`.
+    #[track_caller]
+    pub fn snapshot(&self, name: &str, text: &str) {
+        insta::with_settings!({ snapshot_path => "../snapshots", prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!(name, self.portable(text));
+        });
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.root.disable_cleanup(true);
+            eprintln!("the test's files are in {}", self.root.path().display());
+            return;
+        }
+        let names = fs::read_dir(self.beside("tmp")).unwrap().map(|entry| entry.unwrap().file_name());
+        let left: Vec<_> = names.filter(|name| name.to_string_lossy().starts_with("cudald")).collect();
+        assert!(left.is_empty(), "cudald left temporary files: {left:?}");
+    }
+}
+
+impl Run {
+    /// Fails the test, showing the command and its output, unless `condition` holds.
+    #[track_caller]
+    pub fn check(&self, condition: bool, expectation: &str) -> &Self {
+        let Self { script, code, stdout, stderr, .. } = self;
+        assert!(condition, "{expectation}\n$ {script}\n{stdout}{stderr}(exit code {code:?})");
+        self
+    }
+
+    /// Its stdout or stderr has `text`.
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Self {
+        self.check(self.stdout.contains(text) || self.stderr.contains(text), &format!("it should say {text:?}"))
+    }
+
+    #[track_caller]
+    pub fn does_not_say(&self, text: &str) -> &Self {
+        self.check(!self.stdout.contains(text) && !self.stderr.contains(text), &format!("it should not say {text:?}"))
+    }
+
+    /// Every rewrite that it logged.
+    pub fn rewrites(&self) -> Vec<&Value> {
+        self.log.iter().flat_map(|line| line["rewrites"].as_array().unwrap()).collect()
+    }
+
+    /// The first rewrite by `rule`.
+    #[track_caller]
+    pub fn rewrite(&self, rule: &str) -> &Value {
+        let found = self.rewrites().into_iter().find(|rewrite| rewrite["rule"] == rule);
+        self.check(found.is_some(), &format!("{rule} should apply"));
+        found.unwrap()
+    }
+
+    /// Exactly the space-separated `rules` applied, in this order, each once or more.
+    #[track_caller]
+    pub fn applies(&self, rules: &str) -> &Self {
+        let mut applied: Vec<_> = self.rewrites().iter().map(|rewrite| rewrite["rule"].as_str().unwrap()).collect();
+        applied.dedup();
+        self.check(applied.join(" ") == rules, &format!("the rules should be {rules:?}, not {applied:?}"))
+    }
+
+    /// The lines of stderr from cudald's first message on.
+    pub fn message(&self) -> String {
+        let lines = self.stderr.lines().skip_while(|line| !line.starts_with("cudald: "));
+        lines.filter(|line| line.starts_with("cudald: ") || line.starts_with("  ")).collect::<Vec<_>>().join("\n")
+    }
+}

@@ -1,0 +1,3 @@
+pub fn tests() -> Vec<crate::harness::Test> {
+    Vec::new()
+}
