@@ -1,0 +1,2 @@
+__device__ int base = 40;
+__constant__ int bonus;

@@ -1,0 +1,111 @@
+//! The direct engine against `nvcc -dlink`, and the fatbin reader against cuobjdump.
+
+use crate::device_link::{mains, vendor};
+use crate::harness::{Bench, Test, on_each_toolkit, test, tests};
+use cudald::cuda::fatbin::{Fatbin, Kind};
+use cudald::cuda::module::{LINKED_CODE, MODULE_CODE, module_ids};
+use cudald::inputs::Elf;
+
+const SEVERAL: &str = "-gencode=arch=compute_75,code=sm_75 -gencode=arch=compute_80,code=sm_80 \
+    -gencode=arch=compute_90,code=[sm_90,compute_90]";
+/// A name, the modules, and their flags.
+const CASES: [(&str, &str, &str); 7] = [
+    ("one_architecture", "answer twice", "-arch=sm_80"),
+    ("several_architectures", "answer twice", SEVERAL),
+    ("suffix", "answer twice", "-gencode=arch=compute_90a,code=sm_90a"),
+    ("debug", "answer twice", "-G -arch=sm_80"),
+    ("line_info", "managed twice", "-lineinfo -arch=sm_80"),
+    ("lto", "answer twice", "-dlto -arch=sm_80"),
+    ("device_runtime", "parent", SEVERAL),
+];
+
+pub fn tests() -> Vec<Test> {
+    let mut all = tests![unverified_toolkit_falls_back: "pip-13.0", jobserver_limits_nvlink: "pip-13.0 make"];
+    for (name, modules, flags) in CASES {
+        for toolkit in crate::harness::TOOLKITS {
+            all.push(test(format!("same::{name}::{toolkit}"), move |t| compare(t, modules, flags)).needs(toolkit));
+        }
+    }
+    let family = "-gencode=arch=compute_100f,code=sm_100f";
+    all.push(test("same::family", move |t| compare(t, "answer twice", family)).needs("conda-13.2"));
+    all.extend(on_each_toolkit("fatbins_read_as_by_cuobjdump", fatbins_read_as_by_cuobjdump));
+    all
+}
+
+/// The bytes of a file's device links, and the modules that they register.
+fn device_code(t: &Bench, file: &str) -> (Vec<u8>, Vec<String>) {
+    let data = t.read(file);
+    let elf = Elf::parse(&data).unwrap();
+    let ids = module_ids(elf).1.into_iter().map(|id| String::from_utf8_lossy(id).into());
+    (elf.section(LINKED_CODE).unwrap().data.to_vec(), ids.collect())
+}
+
+fn compare(t: &Bench, modules: &str, flags: &str) {
+    t.nvcc(modules, &format!("-dc {flags}"));
+    mains(t);
+    let objects = modules.split(' ').map(|name| format!("{name}.o ")).collect::<String>();
+    for engine in ["direct", "nvcc"] {
+        let run = t.ok(&format!("CUDALD_ENGINE={engine} cudald g++ main.o {objects} $CUDART -o {engine}"));
+        run.check(run.rewrite("device-link")["engine"] == engine, "the engine should be the one asked for");
+    }
+    assert!(device_code(t, "direct") == device_code(t, "nvcc"));
+    let (direct, by_nvcc) = (t.load("direct"), t.load("nvcc"));
+    assert!(direct.kernels == by_nvcc.kernels && direct.variables == by_nvcc.variables && direct.device_links == 1);
+
+    let explicit = format!("nvcc -dlink {flags} -L$CUDA_LIB {objects}");
+    t.ok(&format!("{explicit} -o plain.o; cudald cache clear; cudald {explicit} -o shim.o")).applies("");
+    assert!(device_code(t, "shim.o") == device_code(t, "plain.o"));
+    t.ok("cudald cache").says("entries    1");
+}
+
+fn fatbins_read_as_by_cuobjdump(t: &Bench) {
+    let flags = format!("-dc {SEVERAL} -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_86,code=compute_86");
+    for compression in ["", "-Xfatbin -compress-all", "--no-compress"] {
+        t.nvcc("twice", &format!("{flags} {compression}"));
+        t.ok("rm -rf images; mkdir images; cd images; cuobjdump -xelf all ../twice.o; cuobjdump -xptx all ../twice.o");
+        let files: Vec<_> = std::fs::read_dir(t.path("images")).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let data = t.read("twice.o");
+        let fatbin = Fatbin::parse(Elf::parse(&data).unwrap().section(MODULE_CODE).unwrap().data).unwrap();
+        assert_eq!(fatbin.images.len(), files.len());
+        for image in &fatbin.images {
+            let ending = format!(".{}.{}", image.arch, if image.kind == Kind::Sass { "cubin" } else { "ptx" });
+            let file = files.iter().find(|file| file.to_str().unwrap().ends_with(&ending)).expect(&ending);
+            let (theirs, ours) = (std::fs::read(file).unwrap(), image.code().unwrap());
+            let significant = |code: &[u8]| code.iter().copied().filter(|&byte| byte > b' ').collect::<Vec<_>>();
+            assert!(if image.kind == Kind::Sass { ours.starts_with(&theirs) } else { significant(&ours) == significant(&theirs) });
+        }
+    }
+}
+
+/// Makes `toolkit/`, in which `program` is a script that has the real one as `$real`.
+pub fn toolkit_with(t: &Bench, program: &str, script: &str) {
+    t.ok("cp -rs $CUDA toolkit; cp --remove-destination $CUDA/bin/nvcc toolkit/bin");
+    let path = format!("toolkit/bin/{program}");
+    t.ok(&format!("mv {path} {path}.real"));
+    t.write(&path, format!("#!/bin/bash\nreal={}.real\nwork={}\n{script}\n", t.path(&path).display(), t.path("").display()));
+    t.ok(&format!("chmod +x {path}"));
+}
+
+fn unverified_toolkit_falls_back(t: &Bench) {
+    vendor(t);
+    toolkit_with(t, "nvcc", "[ \"$1\" = --version ] && echo 'release 13.99,' && exit; exec $CUDA/bin/nvcc \"$@\"");
+    let run = t.ok("CUDALD_TOOLKIT=toolkit cudald g++ main.o libvendor.a $CUDART -o app");
+    let rewrite = run.rewrite("device-link");
+    assert!(rewrite["engine"] == "nvcc" && rewrite["engine_reason"].as_str().unwrap().contains("not 13.99"));
+    t.load("app").expect("answer", "sm_80");
+}
+
+fn jobserver_limits_nvlink(t: &Bench) {
+    t.nvcc("answer twice", &format!("-dc {SEVERAL}"));
+    mains(t);
+    toolkit_with(t, "nvlink", "mkdir $work/running || touch $work/overlap; sleep 0.1; rmdir $work/running; exec $real \"$@\"");
+    // The other job holds make's second slot until the link is done.
+    t.write(
+        "Makefile",
+        "all: other app\n\
+         other: ; touch held; until [ -e app ]; do sleep 0.05; done\n\
+         app: ; +until [ -e held ]; do sleep 0.05; done; cudald g++ main.o answer.o twice.o $(CUDART) -o app || touch app overlap\n",
+    );
+    t.ok("CUDALD_TOOLKIT=toolkit make -j2; [ ! -e overlap ]");
+    t.load("app").expect("answer", "sm_75 sm_80 sm_90");
+}
