@@ -92,12 +92,14 @@ struct Planner<'p, 's> {
     workshop: &'p mut Workshop<'s>,
     /// The rules that are on and have not given up.
     rules: Vec<&'static Rule>,
+    /// The temporary files that stand for inputs, and those inputs.
+    origins: Vec<(String, String)>,
 }
 
 impl<'p, 's> Planner<'p, 's> {
     fn new(plan: &'p mut Plan, workshop: &'p mut Workshop<'s>) -> Self {
         let rules = RULES.iter().copied().filter(|rule| workshop.settings.enables(rule.name));
-        Self { rules: rules.collect(), plan, workshop }
+        Self { rules: rules.collect(), origins: Vec::new(), plan, workshop }
     }
 
     fn mend(mut self, mut line: LinkLine, linker: &Linker) -> Result<(), String> {
@@ -127,6 +129,7 @@ impl<'p, 's> Planner<'p, 's> {
                     self.plan.revert();
                     self.plan.passed_because.get_or_insert_with(|| "it has nothing that cudald can mend".into());
                 }
+                self.origins.iter().rev().for_each(|(made, origin)| self.plan.rename(made, origin));
                 return Ok(());
             }
             line = LinkLine::parse(self.plan.args.clone(), flavor);
@@ -183,7 +186,10 @@ impl<'p, 's> Planner<'p, 's> {
         for edit in repair.edits {
             let args = edit.with.into_iter().map(|arg| match arg {
                 Arg::Text(text) => Ok(text),
-                Arg::Made(product) => self.workshop.make(&product, &mut evidence).map(OsString::from),
+                Arg::Made(product) => self.workshop.make(&product, &mut evidence).map(|path| {
+                    self.origins.extend(product.origin().map(|origin| (show(&path), origin)));
+                    path.into()
+                }),
             });
             edits.push((edit.range, args.collect::<Result<_, _>>()?));
         }

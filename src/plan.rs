@@ -24,6 +24,17 @@ pub enum Product<'a> {
     Patched(&'a File, Vec<(usize, Vec<u8>)>),
 }
 
+impl Product<'_> {
+    /// The input that it stands for, as the user knows it.
+    pub fn origin(&self) -> Option<String> {
+        match self {
+            Self::DeviceLink(_) => None,
+            Self::Extracted(source) | Self::Compiled(source) => Some(source.label()),
+            Self::Patched(file, _) => Some(crate::text::show(&file.path)),
+        }
+    }
+}
+
 /// One device link.
 pub struct DeviceJob<'a> {
     pub toolkit: &'a Toolkit,
@@ -160,6 +171,26 @@ impl Plan {
             self.args.splice(range, with);
         }
         self.rewrites.push(rewrite);
+    }
+
+    /// Calls a file by another name in everything that a person reads.
+    pub fn rename(&mut self, from: &str, to: &str) {
+        let rename = |text: &mut String| *text = text.replace(from, to);
+        for rewrite in &mut self.rewrites {
+            rename(&mut rewrite.summary);
+            let values = rewrite.evidence.values_mut().flat_map(|value| match value {
+                Value::Array(items) => &mut items[..],
+                single => std::slice::from_mut(single),
+            });
+            values.for_each(|value| {
+                if let Value::String(text) = value {
+                    rename(text)
+                }
+            });
+        }
+        for finding in &mut self.findings {
+            [&mut finding.message].into_iter().chain(&mut finding.details).for_each(rename);
+        }
     }
 
     /// Whether the link is known to be broken beyond repair.

@@ -40,7 +40,8 @@ impl Runs {
     }
 
     pub fn describe(self) -> &'static str {
-        ["runs", "runs once the driver has compiled its PTX", "some kernels do not run", "does not run"][self as usize]
+        ["runs", "runs once the driver has compiled its PTX", "some kernels have no code for it", "does not run"]
+            [self as usize]
     }
 }
 
@@ -48,7 +49,8 @@ impl Runs {
 pub struct Code<'a> {
     label: String,
     is_nvidias: bool,
-    is_linked: bool,
+    /// The linked file, if it is one.
+    program: Option<Elf<'a>>,
     /// Those that the driver can load as they are, apart from `device_links`.
     whole: Vec<Fatbin<'a>>,
     device_links: Vec<Fatbin<'a>>,
@@ -70,7 +72,7 @@ impl<'a> Code<'a> {
         let mut code = Self {
             label: show(path),
             is_nvidias: libraries::of_file(path).is_some(),
-            is_linked: false,
+            program: None,
             whole: Vec::new(),
             device_links: Vec::new(),
             modules: Vec::new(),
@@ -78,7 +80,7 @@ impl<'a> Code<'a> {
         for elf in parts {
             let device_links = device_linked_fatbins(elf);
             let starts: BTreeSet<_> = device_links.iter().map(|fatbin| fatbin.bytes.as_ptr()).collect();
-            code.is_linked = !elf.is_relocatable();
+            code.program = Some(elf).filter(|elf| !elf.is_relocatable());
             code.whole.extend(fatbins_in(elf, LINKED_CODE).filter(|fatbin| !starts.contains(&fatbin.bytes.as_ptr())));
             code.device_links.extend(device_links);
             code.modules.extend(fatbins_in(elf, MODULE_CODE));
@@ -121,6 +123,13 @@ impl<'a> Code<'a> {
         (!left_out.is_empty()).then(|| Finding::fault("architecture", finding))
     }
 
+    /// One of NVIDIA's libraries with kernels that has been linked in statically.
+    fn static_library(&self) -> Option<&'static str> {
+        let defined = self.program?.all_symbols().filter(|symbol| symbol.is_defined());
+        let mut suppliers = defined.flat_map(|symbol| libraries::suggest(symbol.name));
+        suppliers.find(|it| !it.name.starts_with("cuda") && it.name != "culibos").map(|library| library.name)
+    }
+
     /// Whether a GPU of architecture `arch` runs it. If not, `findings` gets the reason.
     pub fn runs_on(&self, arch: Arch, findings: &mut Vec<Finding>) -> Runs {
         let gpu = arch.as_gpu();
@@ -129,7 +138,7 @@ impl<'a> Code<'a> {
         let is_device_linked = self.device_links.iter().any(|fatbin| has(fatbin, Kind::Sass) && has_kernels(fatbin));
         let needed = self.whole.iter().chain(if is_device_linked { &self.device_links } else { &self.modules });
         let verdict = |fatbin: &'_ Fatbin| match () {
-            () if has(fatbin, Kind::Sass) || !self.is_linked && has(fatbin, Kind::Lto) => Runs::Yes,
+            () if has(fatbin, Kind::Sass) || self.program.is_none() && has(fatbin, Kind::Lto) => Runs::Yes,
             () if has(fatbin, Kind::Ptx) => Runs::AfterJit,
             () => Runs::No,
         };
@@ -153,7 +162,12 @@ impl<'a> Code<'a> {
         let finding = Diagnostic::error(format!("{which} no code for {arch}"))
             .detail(format!("there is code for {}", names(failing)))
             .help(format!("compile with -gencode arch=compute_{0},code=sm_{0}", arch.short_name()));
-        findings.push(Finding::fault("architecture", finding));
+        findings.push(match self.static_library().filter(|_| is_partly) {
+            Some(name) => {
+                Finding::note("architecture", format!("{}; it holds lib{name}, where that is usual", finding.message))
+            }
+            None => Finding::fault("architecture", finding),
+        });
         if is_partly { Runs::Partly } else { Runs::No }
     }
 }

@@ -16,6 +16,8 @@ use std::rc::Rc;
 pub const MODULE_CODE: &[u8] = b"__nv_relfatbin";
 /// Holds the id of each module, and `def <id>` for each module that a device link covers.
 pub const MODULE_IDS: &[u8] = b"__nv_module_id";
+/// Starts the second kind of entry in [`MODULE_IDS`].
+pub const COVERED: &[u8] = b"def ";
 /// Holds finished fatbins: those of device links and of code compiled without `-rdc`.
 pub const LINKED_CODE: &[u8] = b".nv_fatbin";
 /// Holds the records through which fatbins are registered.
@@ -125,7 +127,7 @@ pub fn module_ids(elf: Elf<'_>) -> (Vec<&[u8]>, Vec<&[u8]>) {
     let text = elf.section(MODULE_IDS).map_or(&[][..], |section| section.data);
     let (mut held, mut covered) = (Vec::new(), Vec::new());
     for entry in text.split(|&byte| byte == 0).filter(|entry| !entry.is_empty()) {
-        match entry.strip_prefix(b"def ") {
+        match entry.strip_prefix(COVERED) {
             Some(id) => covered.push(id),
             None => held.push(entry),
         }

@@ -134,6 +134,11 @@ impl<'s> Workshop<'s> {
         self.symlink(file, &link).map(|()| link)
     }
 
+    pub(super) fn make_dir(&mut self, dir: &Path) -> Result<()> {
+        self.note(|script| format!("mkdir -p {}", script.word(dir)));
+        fs::create_dir_all(dir).with_context(|| format!("cannot make {}", show(dir)))
+    }
+
     pub(super) fn symlink(&mut self, target: &Path, link: &Path) -> Result<()> {
         let target = std::path::absolute(target)?;
         self.note(|script| format!("ln -s {} {}", script.word(&target), script.word(link)));

@@ -103,9 +103,11 @@ impl Call<'_> {
         std::fs::write(dir.join("host"), response::join(&host).as_bytes())?;
         args.extend(["-Xlinker".into(), prefixed("@", dir.join("host"))]);
         if !line.has_sources() {
-            // nvcc refuses a line without a file.
-            std::fs::write(dir.join("empty.o"), objects::empty(objects::HOST)?)?;
-            args.push(dir.join("empty.o").into());
+            // nvcc refuses a line without a file. The script of a dry run names it, so then it must last.
+            let settings = self.workshop.settings;
+            let file = if settings.dry_run { shims::lasting_linker_dir(settings)? } else { dir }.join("empty.o");
+            std::fs::write(&file, objects::empty(objects::HOST)?)?;
+            args.push(file.into());
         }
         args.extend((!line.has("nodlink r")).then(|| "-nodlink".into()));
         self.replace_all(args, rule::translated(line, "gave the host compiler"));

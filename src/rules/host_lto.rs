@@ -4,10 +4,12 @@
 use super::device_link::remove_object;
 use super::{Context, Proposal, Rule};
 use crate::cuda::libraries::is_registration_symbol;
+use crate::inputs::{Archive, Elf, Source};
 use crate::plan::{Arg, Edit, LastingFix, Product, Repair};
 use crate::resolve::Unit;
 use crate::text::brief_list;
 use serde_json::json;
+use std::collections::BTreeSet;
 
 pub const RULE: Rule = Rule { repair, ..Rule::named("host-lto") };
 
@@ -19,17 +21,24 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let mentions = |unit: &Unit, test: fn(&[u8]) -> bool| unit.elf.symbols().any(|it| test(it.name));
     let is_nvccs = |name: &[u8]| name == b"__cudaRegisterFatBinary" || is_registration_symbol(name);
     let objects = link.objects().map(|(_, unit)| unit);
-    let units: Vec<_> = objects.filter(|unit| unit.elf.is_gcc_lto() && mentions(unit, is_nvccs)).collect();
+    let mut units: Vec<_> = objects.filter(|unit| unit.elf.is_gcc_lto() && mentions(unit, is_nvccs)).collect();
     // One object without relocatable device code has nothing to clash with or to hide.
     if units.len() < 2 && !units.iter().any(|unit| mentions(unit, is_registration_symbol)) {
+        units.clear();
+    }
+    let mut sources: Vec<_> = units.iter().map(|unit| (unit.input, unit.source)).collect();
+    if sources.is_empty() {
+        sources = wanted_by_device_code(context);
+    }
+    if sources.is_empty() {
         return Ok(None);
     }
     let mut edits = remove_object(link, &units, &[])?;
-    for unit in &units {
-        let (at, _) = link.line.before(link.inputs.files[unit.input].entry);
-        edits.push(Edit::insert(at, vec![Arg::Made(Product::Compiled(unit.source))]));
+    for &(input, source) in &sources {
+        let (at, _) = link.line.before(link.inputs.files[input].entry);
+        edits.push(Edit::insert(at, vec![Arg::Made(Product::Compiled(source))]));
     }
-    let labels: Vec<_> = units.iter().map(|unit| unit.source.label()).collect();
+    let labels: Vec<_> = sources.iter().map(|(_, source)| source.label()).collect();
     Ok(Some(Repair {
         summary: format!("compiled {} ahead of the link: -flto cannot carry fatbins", brief_list(&labels)),
         evidence: json!({ "objects": labels }),
@@ -41,4 +50,22 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         },
         warning: None,
     }))
+}
+
+/// The `-flto` members, with their inputs, that have a host stand-in for a device symbol which
+/// nvlink has missed.
+fn wanted_by_device_code<'a>(context: &Context<'a, '_>) -> Vec<(usize, Source<'a>)> {
+    let link = context.link;
+    let missed = context.failures.iter().flat_map(|failure| &failure.undefined).map(|(symbol, _)| symbol.as_slice());
+    let mut missed: foldhash::HashSet<_> = missed.filter(|symbol| link.definer(symbol).is_none()).collect();
+    let mut members = Vec::new();
+    for (index, input) in link.inputs.files.iter().enumerate() {
+        let Some(archive) = Archive::parse(input.file).filter(|_| !missed.is_empty()) else { continue };
+        let definitions = archive.definitions(link.store).into_iter();
+        let offsets: BTreeSet<_> = definitions.filter(|(name, _)| missed.remove(name)).map(|(_, at)| at).collect();
+        let is_module = |elf: Elf| elf.is_gcc_lto() && elf.symbols().any(|it| is_registration_symbol(it.name));
+        let found = offsets.into_iter().filter_map(|at| archive.member(at, link.store));
+        members.extend(found.filter(|member| Elf::parse(member.data).is_some_and(is_module)).map(|it| (index, it)));
+    }
+    members
 }

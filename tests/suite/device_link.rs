@@ -195,8 +195,9 @@ fn variables_across_files(t: &Bench) {
 /// nvcc links this, so cudald must.
 fn unlaunched_kernel_may_lack_symbols(t: &Bench) {
     vendor(t);
-    t.ok("nvcc -arch=sm_80 -L$CUDA_LIB main.o answer.o twice.o unused.o -o by-nvcc");
-    mend(t, "g++ main.o answer.o twice.o unused.o $CUDART");
+    t.nvcc_text("two", "#include \"answer.cu\"\n#include \"unused.cu\"", "-dc -arch=sm_80");
+    t.ok("nvcc -dlink -arch=sm_80 two.o twice.o");
+    mend(t, "g++ main.o two.o twice.o $CUDART");
     t.load("app").expect("answer", "sm_80");
 }
 
@@ -310,7 +311,7 @@ fn static_cufft(t: &Bench) {
     t.ok("gcc -I $CUDA_INCLUDE -c $PROJECT/tests/cuda/fft.c");
     mend(t, "gcc main.o fft.o -L$CUDA_LIB -lcufft_static -lculibos $CUDART -lstdc++ -lm");
     let loaded = t.load("app");
-    assert!(loaded.kernels.keys().filter(|kernel| loaded.has(kernel, "sm_80")).count() > 100);
+    assert!(loaded.device_links == 1 && loaded.kernels.keys().all(|kernel| loaded.has(kernel, "sm_80")));
 }
 
 fn nvshmem(t: &Bench) {
@@ -320,7 +321,9 @@ fn nvshmem(t: &Bench) {
     t.nvcc_text("put", source, "-dc -arch=sm_80 -I $TOOLKITS/nvshmem/nvidia/nvshmem/include");
     mains(t);
     let lib = "$TOOLKITS/nvshmem/nvidia/nvshmem/lib";
-    let link = format!("g++ main.o put.o {lib}/libnvshmem_device.a {lib}/libnvshmem_host.so.3 -Wl,-rpath,{lib} $CUDART -o app");
+    let link = format!(
+        "g++ main.o put.o {lib}/libnvshmem_device.a {lib}/libnvshmem_host.so.3 -Wl,-rpath,{lib} $CUDART -o app"
+    );
     t.fails(&link).says("__cudaRegisterLinkedBinary");
     // NVSHMEM may be compiled by a later release than the test's, and then cudald must find one.
     t.ok(&format!("PATH=$PATH:$TOOLKITS/conda-13.2/bin cudald {link}")).rewrite("device-link");

@@ -37,7 +37,17 @@ fn device_code(t: &Bench, file: &str) -> (Vec<u8>, Vec<String>) {
     let data = t.read(file);
     let elf = Elf::parse(&data).unwrap();
     let ids = module_ids(elf).1.into_iter().map(|id| String::from_utf8_lossy(id).into());
-    (elf.section(LINKED_CODE).unwrap().data.to_vec(), ids.collect())
+    let code = elf.section(LINKED_CODE).unwrap().data;
+    let image = Fatbin::parse(code).unwrap().images[0];
+    let cubin = image.code().unwrap();
+    let cubin = Elf::parse(&cubin).unwrap();
+    if !image.is_debug() || cubin.section(b".note.nv.tkinfo").is_none() {
+        return (code.to_vec(), ids.collect());
+    }
+    // Under -G, CUDA 13 records nvcc's temporary names, so that no two runs give the same bytes.
+    let with_names = [&b".note.nv.tkinfo"[..], b".strtab", b".symtab"];
+    let sections = cubin.sections().filter(|section| !with_names.contains(&section.name));
+    (sections.flat_map(|section| [section.name, section.data].concat()).collect(), ids.collect())
 }
 
 fn compare(t: &Bench, modules: &str, flags: &str) {
@@ -52,6 +62,10 @@ fn compare(t: &Bench, modules: &str, flags: &str) {
     let (direct, by_nvcc) = (t.load("direct"), t.load("nvcc"));
     assert!(direct.kernels == by_nvcc.kernels && direct.variables == by_nvcc.variables && direct.device_links == 1);
 
+    // PyPI's nvcc cannot link LTO code at all.
+    if flags.contains("-dlto") && !t.cuda.root.join("nvvm/lib64").exists() {
+        return;
+    }
     let explicit = format!("nvcc -dlink {flags} -L$CUDA_LIB {objects}");
     t.ok(&format!("{explicit} -o plain.o; cudald cache clear; cudald {explicit} -o shim.o")).applies("");
     assert!(device_code(t, "shim.o") == device_code(t, "plain.o"));
@@ -59,20 +73,27 @@ fn compare(t: &Bench, modules: &str, flags: &str) {
 }
 
 fn fatbins_read_as_by_cuobjdump(t: &Bench) {
-    let flags = format!("-dc {SEVERAL} -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_86,code=compute_86");
+    let flags = format!(
+        "-dc -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_86,code=compute_86"
+    );
     for compression in ["", "-Xfatbin -compress-all", "--no-compress"] {
         t.nvcc("twice", &format!("{flags} {compression}"));
-        t.ok("rm -rf images; mkdir images; cd images; cuobjdump -xelf all ../twice.o; cuobjdump -xptx all ../twice.o");
-        let files: Vec<_> = std::fs::read_dir(t.path("images")).unwrap().map(|entry| entry.unwrap().path()).collect();
         let data = t.read("twice.o");
         let fatbin = Fatbin::parse(Elf::parse(&data).unwrap().section(MODULE_CODE).unwrap().data).unwrap();
+        t.write("twice.fatbin", fatbin.bytes);
+        t.ok("rm -rf images; mkdir images; cd images; cuobjdump -xelf all ../twice.fatbin; cuobjdump -xptx all ../twice.fatbin");
+        let files: Vec<_> = std::fs::read_dir(t.path("images")).unwrap().map(|entry| entry.unwrap().path()).collect();
         assert_eq!(fatbin.images.len(), files.len());
         for image in &fatbin.images {
             let ending = format!(".{}.{}", image.arch, if image.kind == Kind::Sass { "cubin" } else { "ptx" });
             let file = files.iter().find(|file| file.to_str().unwrap().ends_with(&ending)).expect(&ending);
             let (theirs, ours) = (std::fs::read(file).unwrap(), image.code().unwrap());
             let significant = |code: &[u8]| code.iter().copied().filter(|&byte| byte > b' ').collect::<Vec<_>>();
-            assert!(if image.kind == Kind::Sass { ours.starts_with(&theirs) } else { significant(&ours) == significant(&theirs) });
+            assert!(if image.kind == Kind::Sass {
+                ours.starts_with(&theirs)
+            } else {
+                significant(&ours) == significant(&theirs)
+            });
         }
     }
 }
@@ -82,7 +103,10 @@ pub fn toolkit_with(t: &Bench, program: &str, script: &str) {
     t.ok("cp -rs $CUDA toolkit; cp --remove-destination $CUDA/bin/nvcc toolkit/bin");
     let path = format!("toolkit/bin/{program}");
     t.ok(&format!("mv {path} {path}.real"));
-    t.write(&path, format!("#!/bin/bash\nreal={}.real\nwork={}\n{script}\n", t.path(&path).display(), t.path("").display()));
+    t.write(
+        &path,
+        format!("#!/bin/bash\nreal={}.real\nwork={}\n{script}\n", t.path(&path).display(), t.path("").display()),
+    );
     t.ok(&format!("chmod +x {path}"));
 }
 
@@ -98,7 +122,11 @@ fn unverified_toolkit_falls_back(t: &Bench) {
 fn jobserver_limits_nvlink(t: &Bench) {
     t.nvcc("answer twice", &format!("-dc {SEVERAL}"));
     mains(t);
-    toolkit_with(t, "nvlink", "mkdir $work/running || touch $work/overlap; sleep 0.1; rmdir $work/running; exec $real \"$@\"");
+    toolkit_with(
+        t,
+        "nvlink",
+        "mkdir $work/running || touch $work/overlap; sleep 0.1; rmdir $work/running; exec $real \"$@\"",
+    );
     // The other job holds make's second slot until the link is done.
     t.write(
         "Makefile",

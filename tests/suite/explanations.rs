@@ -93,7 +93,8 @@ fn failing_nvlink(t: &Bench) {
     t.write("broken/bin/nvlink", "#!/bin/sh\necho \"nvlink fatal : out of memory in 'm0.o'\" >&2; exit 1");
     t.ok("chmod +x broken/bin/nvlink");
     for engine in ["direct", "nvcc"] {
-        let run = t.fails(&format!("CUDALD_ENGINE={engine} CUDALD_TOOLKIT=broken cudald g++ main.o libvendor.a $CUDART"));
+        let run =
+            t.fails(&format!("CUDALD_ENGINE={engine} CUDALD_TOOLKIT=broken cudald g++ main.o libvendor.a $CUDART"));
         run.says("the device link of libvendor.a(").says("out of memory in 'libvendor.a(").says("broken/bin/nvcc");
     }
 }
@@ -120,7 +121,10 @@ fn oversized_fatbins(t: &Bench) {
     };
     let code = "\n.text\n.globl run\nrun: call cudaGetLastError@PLT\nmov far(%rip), %eax\nret\n.bss\n.zero 1700000000\nfar: .long 0\n";
     let note = ".section .note.GNU-stack\n";
-    t.write("big.s", format!(".section .nv_fatbin, \"a\"\n{}{}{code}{note}", fatbin(80, 200_000_000), fatbin(90, 350_000_000)));
+    t.write(
+        "big.s",
+        format!(".section .nv_fatbin, \"a\"\n{}{}{code}{note}", fatbin(80, 200_000_000), fatbin(90, 350_000_000)),
+    );
     mains(t);
     t.ok("gcc -c big.s");
     let run = t.fails("cudald g++ main.o big.o $CUDART -o app");

@@ -1,12 +1,18 @@
 //! The tests that run cudald with the real compilers, linkers and build systems.
 
 mod builds;
+mod cache;
+mod check;
 mod device_link;
 mod engines;
 mod explanations;
+mod gpu;
+mod hardship;
 mod harness;
-mod misfits;
 mod libraries;
+mod misfits;
+mod nvcc;
+mod reports;
 mod resolution;
 
 fn main() {
@@ -15,6 +21,12 @@ fn main() {
         ("misfits", misfits::tests()),
         ("explanations", explanations::tests()),
         ("engines", engines::tests()),
+        ("cache", cache::tests()),
+        ("nvcc", nvcc::tests()),
+        ("check", check::tests()),
+        ("reports", reports::tests()),
+        ("hardship", hardship::tests()),
+        ("gpu", gpu::tests()),
         ("libraries", libraries::tests()),
         ("builds", builds::tests()),
         ("resolution", resolution::tests()),

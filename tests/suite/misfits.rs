@@ -105,10 +105,11 @@ fn stands_after_its_archive(t: &Bench) {
 
 fn made_for_another_architecture(t: &Bench) {
     vendor(t);
-    t.ok("nvcc -dlink -arch=sm_75 libvendor.a answer.o twice.o -o dlink.o");
+    t.ok("nvcc -dlink -arch=sm_75 answer.o twice.o -o dlink.o");
     let link = "g++ main.o dlink.o answer.o twice.o $CUDART";
-    t.sh(&format!("{link} -o app; cudald check app")).check(!t.entries("dlink.o").contains_key("answer"), "no kernel");
-    t.ok("cudald g++ main.o dlink.o answer.o twice.o $CUDART -o app").applies("device-link");
+    t.ok(&format!("{link} -o app"));
+    assert!(t.load("app").kernels["answer"].is_empty());
+    replace(t, link, "was made for sm_75");
     t.load("app").expect("answer", "sm_80");
 }
 
@@ -123,7 +124,9 @@ fn fewer_architectures_are_sound(t: &Bench) {
 
 fn stale_device_link_draws_a_warning(t: &Bench) {
     vendor(t);
-    t.ok(&format!("{DLINK} answer.o twice.o -o dlink.o; touch -d '2 hours ago' twice.o; touch -d '1 hour ago' dlink.o"));
+    t.ok(&format!(
+        "{DLINK} answer.o twice.o -o dlink.o; touch -d '2 hours ago' twice.o; touch -d '1 hour ago' dlink.o"
+    ));
     let link = "g++ main.o dlink.o answer.o twice.o $CUDART -o";
     let run = t.ok(&format!("{link} plain; cudald {link} app; cmp plain app"));
     t.snapshot("stale_device_link", &run.applies("").message());
@@ -216,10 +219,14 @@ fn deferred_with_undefined_symbols(t: &Bench) {
 fn deferred_with_a_complete_library(t: &Bench) {
     vendor(t);
     t.rdc("seven");
-    t.ok(&format!("cudald g++ -shared answer.o twice.o $CUDART -o libmiddle.so; {DLINK} answer.o twice.o seven.o -o dlink.o"));
+    t.ok(&format!(
+        "cudald g++ -shared answer.o twice.o $CUDART -o libmiddle.so; {DLINK} answer.o twice.o seven.o -o dlink.o"
+    ));
     t.ok("cudald g++ both.o dlink.o seven.o ./libmiddle.so $CUDART -o app");
     t.load("app").expect("answer seven", "sm_80");
-    t.ok(&format!("{DLINK} answer.o twice.o -o dlink.o; cudald g++ -shared dlink.o ./libmiddle.so $CUDART -o libfinal.so"));
+    t.ok(&format!(
+        "{DLINK} answer.o twice.o -o dlink.o; cudald g++ -shared dlink.o ./libmiddle.so $CUDART -o libfinal.so"
+    ));
     t.ok("cudald g++ main.o -Wl,--no-as-needed ./libfinal.so ./libmiddle.so -o app");
     t.load("app").expect("answer", "sm_80");
 }

@@ -14,12 +14,13 @@ use crate::cuda::fatbin::Kind;
 use crate::cuda::toolkit::NVCC_VARIABLES;
 use crate::plan::{DeviceJob, DeviceLinkFailure, Evidence};
 use crate::settings::Engine;
-use crate::text::{os, show};
+use crate::text::{base_name, os, show};
 use anyhow::{Context, Result};
-use direct::{Linked, Site};
+use direct::{Linked, Site, Steps};
 use key::Key;
 use recipe::Recipe;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -85,13 +86,12 @@ fn key_of(job: &DeviceJob, recipe: &Recipe, engine: Engine) -> Key {
 
 fn stage(job: &DeviceJob, recipe: &Recipe, dir: &Path, workshop: &mut Workshop) -> Result<()> {
     let runtime_dir = dir.join(recipe::DEVICE_RUNTIME);
-    fs::create_dir(&runtime_dir)?;
-    workshop.note(|script| format!("mkdir -p {}", script.word(&runtime_dir)));
+    workshop.make_dir(&runtime_dir)?;
     if let Some(archive) = &job.device_runtime {
         workshop.symlink(archive, &runtime_dir.join("libcudadevrt.a"))?;
     }
     if let Some(root) = recipe::toolkit_root(job.toolkit) {
-        workshop.symlink(root, &dir.join(recipe::TOOLKIT))?;
+        stage_toolkit(root, recipe.lto, &dir.join(recipe::TOOLKIT), workshop)?;
     }
     for (module, name) in job.modules.iter().zip(&recipe.inputs) {
         workshop.stage_module(module, &dir.join(name))?;
@@ -99,12 +99,38 @@ fn stage(job: &DeviceJob, recipe: &Recipe, dir: &Path, workshop: &mut Workshop) 
     Ok(())
 }
 
+/// For LTO, nvlink loads nvvm/lib64/libnvvm.so, which PyPI's toolkit keeps under another name.
+/// There a mirror of the toolkit supplies it.
+fn stage_toolkit(root: &Path, for_lto: bool, to: &Path, workshop: &mut Workshop) -> Result<()> {
+    let entries = |dir| root.join(dir).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let misplaced = || {
+        entries("lib").find(|it| base_name(it).starts_with(b"libnvvm.so")).filter(|_| !root.join("nvvm/lib64").exists())
+    };
+    let Some(libnvvm) = for_lto.then(misplaced).flatten() else {
+        return workshop.symlink(root, to);
+    };
+    for dir in ["bin", "nvvm/lib64"].map(|dir| to.join(dir)) {
+        workshop.make_dir(&dir)?;
+    }
+    for entry in ["", "bin", "nvvm"].into_iter().flat_map(entries) {
+        let link = to.join(entry.strip_prefix(root)?);
+        if !link.exists() {
+            workshop.symlink(&entry, &link)?;
+        }
+    }
+    workshop.symlink(&libnvvm, &to.join("nvvm/lib64/libnvvm.so"))
+}
+
 fn link(job: &DeviceJob, recipe: &Recipe, dir: &Path, engine: Engine, evidence: &mut Evidence) -> Result<Linked> {
     let direct = || {
         anyhow::ensure!(engine == Engine::Direct, "CUDALD_ENGINE asks for nvcc");
         direct::check_established(job.toolkit)?;
         let site = Site { toolkit: job.toolkit, cwd: dir, temporary: Path::new(".") };
-        site.link(&recipe.steps()?, &job.modules.iter().map(|module| module.id).collect::<Vec<_>>())
+        let steps = match recipe.knows_steps() {
+            true => recipe.steps()?,
+            false => Steps::from_dry_run(&process::capture(nvcc(recipe, dir).arg("-dryrun"))?.stderr)?,
+        };
+        site.link(&steps, &job.modules.iter().map(|module| module.id).collect::<Vec<_>>())
     };
     let result = direct();
     evidence.insert("engine".into(), if result.is_ok() { "direct" } else { "nvcc" }.into());
@@ -114,16 +140,19 @@ fn link(job: &DeviceJob, recipe: &Recipe, dir: &Path, engine: Engine, evidence: 
     })
 }
 
-fn link_with_nvcc(recipe: &Recipe, dir: &Path) -> Result<Linked> {
-    use std::os::unix::process::CommandExt;
+fn nvcc(recipe: &Recipe, dir: &Path) -> Command {
     let words = recipe.nvcc_command();
     let mut command = Command::new(dir.join(&words[0]));
     command.arg0(&words[0]).args(&words[1..]).current_dir(dir).env("TMPDIR", ".");
     for name in NVCC_VARIABLES {
         command.env_remove(name);
     }
+    command
+}
+
+fn link_with_nvcc(recipe: &Recipe, dir: &Path) -> Result<Linked> {
     let _ = fs::remove_file(dir.join(recipe::OUTPUT));
-    let output = process::capture(&mut command);
+    let output = process::capture(&mut nvcc(recipe, dir));
     let output = output.with_context(|| format!("cannot run {}", show(&recipe.toolkit.nvcc)))?;
     let mut messages = [output.stdout, output.stderr].concat();
     let object = fs::read(dir.join(recipe::OUTPUT)).ok().filter(|_| output.status.success());

@@ -71,8 +71,16 @@ impl Recipe<'_> {
         if self.hidden { flags } else { &flags[..1] }
     }
 
-    /// The commands that [`Self::nvcc_command`] would run. Asking nvcc for them would take as
-    /// long as a small device link does.
+    /// Whether [`Self::steps`] is known to be right. 12.1 spells suffixes in its own way.
+    pub fn knows_steps(&self) -> bool {
+        match (self.toolkit.version.major, self.toolkit.version.minor) {
+            (12, 1) => self.targets.iter().all(|target| *target == Arch::plain(target.number)),
+            version => matches!(version, (12, 8) | (13, 0) | (13, 2)),
+        }
+    }
+
+    /// The commands that [`Self::nvcc_command`] would run. Asking nvcc for them takes as long as
+    /// a small device link does.
     pub fn steps(&self) -> Result<Steps> {
         let cubin = |target: &Arch| format!("{target}.cubin");
         let nvlinks = self.targets.iter().map(|target| self.nvlink(*target, cubin(target)));

@@ -40,9 +40,11 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     if selection.modules.is_empty() && selection.replaced.is_empty() {
         return Ok(None);
     }
+    // A library that brings a device link is the final one, and nothing later will mend it.
+    let may_defer = context.link.line.options.shared && selection.replaced.is_empty();
     let (mut jobs, mut dropped) = (Vec::new(), Vec::new());
     for modules in targets::partition(context, &selection.modules)? {
-        jobs.push(job(context, modules, &mut dropped)?);
+        jobs.push(job(context, modules, may_defer, &mut dropped)?);
     }
     inject(context.link, &selection, jobs, &dropped).map(Some)
 }
@@ -50,6 +52,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
 fn job<'a>(
     context: &Context<'a, '_>,
     modules: Vec<Module<'a>>,
+    may_defer: bool,
     dropped: &mut Vec<Arch>,
 ) -> Result<DeviceJob<'a>, Diagnostic> {
     let (toolkit, targets, unsupported) = targets::choose_toolkit(context, &modules)?;
@@ -58,12 +61,12 @@ fn job<'a>(
     let failures: Vec<_> = context.failures.iter().filter(|it| it.modules.iter().eq(ids())).collect();
     let keep_only_launched = match failures[..] {
         [] => None,
-        [first, ..] if !first.undefined.is_empty() && context.link.line.options.shared => {
-            return Err(explain::deferred(context, &modules, first));
+        [first, ..] if !first.undefined.is_empty() && may_defer => {
+            return Err(explain::deferred(context, &by_name(&modules), first));
         }
         // nvcc tolerates an undefined symbol in a kernel that nothing launches.
         [only] if !only.undefined.is_empty() => Some(launched_from_outside(context.link, &modules)),
-        [first, ..] => return Err(explain::failed(context, &modules, first, toolkit)),
+        [first, ..] => return Err(explain::failed(context, &by_name(&modules), first, toolkit)),
     };
     let on_line = || context.cuda_inputs().find(|(it, _)| it.name == "cudadevrt").map(|(_, file)| file.path.clone());
     let in_libraries = modules.iter().filter(|module| !module.elf.is_relocatable());
@@ -75,6 +78,13 @@ fn job<'a>(
         keep_only_launched,
         modules,
     })
+}
+
+/// The order for messages. That of ids depends on where the sources were compiled.
+fn by_name<'a>(modules: &[Module<'a>]) -> Vec<Module<'a>> {
+    let mut modules = modules.to_vec();
+    modules.sort_by_cached_key(Module::label);
+    modules
 }
 
 /// The kernels that other files refer to, which nvlink cannot see.
@@ -102,14 +112,14 @@ fn inject<'a>(
     let [alone, merged] = [alone, merged].map(|all| all.into_iter().map(|it| &it.unit).collect::<Vec<_>>());
     let mut edits = remove_object(link, &alone, &merged)?;
 
+    let labels = |modules: &[Module]| by_name(modules).iter().map(Module::label).collect::<Vec<_>>();
     let reasons = selection.replaced.iter().map(|(it, why)| format!("{}, which {why}", it.unit.source.label()));
     let mut parts: Vec<_> = reasons.clone().map(|reason| format!("left out {reason}")).collect();
     parts.extend(jobs.iter().map(|job| {
-        let (number, modules) = (count(job.modules.len(), "module"), brief_list(job.modules.iter().map(Module::label)));
+        let (number, modules) = (count(job.modules.len(), "module"), brief_list(labels(&job.modules)));
         format!("device-linked {number} ({modules}) for {} with CUDA {}", list(&job.targets), job.toolkit.version)
     }));
     parts.extend((!dropped.is_empty()).then(|| format!("that toolkit has dropped {}", list(dropped))));
-    let labels = |modules: &[Module]| modules.iter().map(Module::label).collect::<Vec<_>>();
     let mut targets: Vec<_> = jobs.iter().flat_map(|job| &job.targets).collect();
     targets.sort();
     let evidence = json!({

@@ -1,6 +1,7 @@
 //! Keeping objects out of a link, wherever on the line they come from.
 
 use crate::cuda::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
+use crate::cuda::module::{COVERED, module_ids};
 use crate::execute::objects;
 use crate::inputs::{Archive, Source};
 use crate::plan::{Arg, Edit, Product};
@@ -69,5 +70,10 @@ fn undefine_device_link(unit: &Unit) -> Vec<(usize, Vec<u8>)> {
         rest[0] = STB_WEAK << 4;
         (unit.source.offset() + entry + offset_of!(Sym64<LE>, st_info), rest)
     };
-    patches.map(weak_and_undefined).collect()
+    // Left as they are, its `def <id>` records would claim modules that it no longer covers.
+    let erased = |id: &[u8]| {
+        let record = id.as_ptr().addr() - unit.elf.data.as_ptr().addr() - COVERED.len();
+        (unit.source.offset() + record, vec![0; COVERED.len() + id.len()])
+    };
+    patches.map(weak_and_undefined).chain(module_ids(unit.elf).1.into_iter().map(erased)).collect()
 }

@@ -1,7 +1,7 @@
 //! The architectures and the toolkit of a device link.
 
-use super::explain;
 use super::select::needs_of;
+use super::{by_name, explain};
 use crate::cuda::module::common_targets;
 use crate::cuda::{Arch, Module, Toolkit};
 use crate::report::Diagnostic;
@@ -21,7 +21,7 @@ pub fn partition<'a>(context: &Context, modules: &[Module<'a>]) -> Result<Vec<Ve
     let mut links: Vec<Vec<Module>> = Vec::new();
     for component in connected(context, modules) {
         if targets_of(&component).is_empty() {
-            return Err(explain::no_common_architecture(&component));
+            return Err(explain::no_common_architecture(&by_name(&component)));
         }
         match links.iter_mut().find(|it| !targets_of(&[it, &component[..]].concat()).is_empty()) {
             Some(link) => link.extend(component),
@@ -103,7 +103,7 @@ pub fn choose_toolkit<'a>(context: &Context<'a, '_>, modules: &[Module]) -> Resu
     }
     let best = usable.into_iter().min_by_key(|(_, _, dropped)| dropped.len());
     best.ok_or_else(|| match (too_new, newest.filter(|_| !too_old.is_empty())) {
-        (Some(toolkit), _) => explain::dropped_architectures(toolkit, &targets, modules),
+        (Some(toolkit), _) => explain::dropped_architectures(toolkit, &targets, &by_name(modules)),
         (None, Some((module, version))) => explain::old_toolkits(module, version, &too_old),
         (None, None) => explain::no_toolkit(context, &modules[0], rejected),
     })

@@ -1,0 +1,162 @@
+//! The cache of device links.
+
+use crate::device_link::{mains, vendor};
+use crate::harness::{Bench, Test, tests};
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        host_edits_and_other_programs_hit,
+        an_edited_kernel_misses,
+        another_toolkit_misses: "conda-12.8 conda-13.2",
+        output_does_not_depend_on_the_cache,
+        damaged_entries_are_made_again,
+        least_recently_used_goes_first,
+        an_entry_in_use_stays,
+        unusable_cache_or_log,
+        other_users_files_are_not_used,
+        links_at_once,
+        statistics_and_clearing,
+    ]
+}
+
+const LINK: &str = "cudald g++ main.o libvendor.a $CUDART";
+const ENTRIES: &str = "$HOME/.cache/cudald/device-links-1";
+
+#[track_caller]
+fn outcome(t: &Bench, script: &str) -> String {
+    t.ok(script).rewrite("device-link")["cache"].as_str().unwrap().to_owned()
+}
+
+/// Compiled in place, since a module's id depends on the path of its source.
+fn compile_answer(t: &Bench, flags: &str, host_code: &str) {
+    t.ok(&format!("cp $PROJECT/tests/cuda/{{answer.cu,report.h}} .; echo '{host_code}' >> answer.cu"));
+    t.ok(&format!("nvcc -dc -arch=sm_80 {flags} answer.cu; ar rcs libvendor.a answer.o"));
+}
+
+fn host_edits_and_other_programs_hit(t: &Bench) {
+    vendor(t);
+    compile_answer(t, "", "int edit() { return 1; }");
+    assert_eq!(outcome(t, LINK), "miss");
+    compile_answer(t, "", "int edit() { return 2; }");
+    assert_eq!(outcome(t, LINK), "hit");
+    assert_eq!(
+        outcome(t, "mkdir other; cd other; cudald g++ ../twice.o ../main.o ../answer.o $CUDART -o ../app"),
+        "hit"
+    );
+    t.load("app").expect("answer", "sm_80");
+}
+
+/// The module keeps its id, and here even its time.
+fn an_edited_kernel_misses(t: &Bench) {
+    vendor(t);
+    for start in [1, 2] {
+        compile_answer(t, &format!("-DSTART={start}"), "");
+        assert_eq!(outcome(t, &format!("touch -d 2020-01-01 libvendor.a; {LINK} -o app")), "miss");
+        t.load("app");
+        t.ok(&format!("cp ../record/1.fatbin {start}.fatbin"));
+    }
+    assert!(t.read("1.fatbin") != t.read("2.fatbin"));
+}
+
+fn another_toolkit_misses(t: &Bench) {
+    vendor(t);
+    for expected in ["miss", "hit"] {
+        for toolkit in ["conda-12.8", "conda-13.2"] {
+            assert_eq!(outcome(t, &format!("CUDALD_TOOLKIT=$TOOLKITS/{toolkit} {LINK}")), expected);
+        }
+    }
+}
+
+fn output_does_not_depend_on_the_cache(t: &Bench) {
+    vendor(t);
+    t.ok(&format!("{LINK} -o cold; {LINK} -o warm; env -u HOME TMPDIR=. {LINK} -o none; cmp cold warm; cmp cold none"));
+}
+
+fn damaged_entries_are_made_again(t: &Bench) {
+    vendor(t);
+    t.ok(&format!("{LINK} -o good"));
+    let flip = "printf x | dd of=$entry bs=1 seek=3000 conv=notrunc";
+    for damage in [
+        flip,
+        "truncate -s 100 $entry",
+        ": > $entry",
+        "rm $entry; ln -s $PWD/main.o $entry",
+        "rm $entry; mkfifo $entry",
+    ] {
+        assert_eq!(outcome(t, &format!("entry=$(echo {ENTRIES}/*.o); {damage}; {LINK} -o app; cmp app good")), "miss");
+        assert_eq!(outcome(t, LINK), "hit", "after {damage}");
+    }
+}
+
+/// Makes three objects whose device links are of one size, and returns a limit that fits two.
+fn three_modules(t: &Bench) -> String {
+    for name in ["a", "b", "c"] {
+        t.nvcc_text(name, &format!("extern \"C\" __global__ void {name}() {{}} int main() {{}}"), "-dc -arch=sm_80");
+    }
+    let size =
+        t.ok(&format!("cudald g++ a.o $CUDART; stat -c %s {ENTRIES}/*.o; cudald cache clear > /dev/null")).stdout;
+    format!("CUDALD_CACHE_SIZE={}", size.trim().parse::<u64>().unwrap() * 5 / 2)
+}
+
+fn least_recently_used_goes_first(t: &Bench) {
+    let limit = three_modules(t);
+    let outcomes =
+        ["a", "b", "a", "c", "a", "b"].map(|name| outcome(t, &format!("{limit} cudald g++ {name}.o $CUDART")));
+    assert_eq!(outcomes, ["miss", "miss", "hit", "miss", "hit", "miss"]);
+    t.ok("cudald cache").says("entries    2");
+}
+
+/// The linker here empties the cache before it opens its inputs.
+fn an_entry_in_use_stays(t: &Bench) {
+    vendor(t);
+    t.write("slow/ld", "#!/bin/sh\n[ $1 = --version ] || cudald cache clear > /dev/null; exec /usr/bin/ld \"$@\"");
+    t.ok("chmod +x slow/ld");
+    for expected in ["miss", "hit"] {
+        assert_eq!(outcome(t, &format!("{LINK} -Bslow -o app")), expected);
+        t.load("app").expect("answer", "sm_80");
+    }
+}
+
+fn unusable_cache_or_log(t: &Bench) {
+    vendor(t);
+    t.ok(&format!("{LINK} -o good; touch file; mkfifo pipe; printf '{{\"cut' > cut"));
+    let caches = ["-u HOME", "HOME=/nonexistent/../dev/null", "CUDALD_CACHE_DIR=file", "CUDALD_CACHE_DIR=/proc/x"];
+    for setting in caches.into_iter().chain(["CUDALD_CACHE_SIZE=1", "CUDALD_CACHE_SIZE=lots", "TMPDIR=/nonexistent"]) {
+        let run = t.ok(&format!("rm -f app; env {setting} {LINK} -o app; cmp app good"));
+        run.applies("device-link").does_not_say("warning");
+    }
+    for log in ["/dev/full", "file/log", "."] {
+        t.ok(&format!("rm app; CUDALD_LOG={log} {LINK} -o app; cmp app good")).says("cannot write the log");
+    }
+    t.ok(&format!("CUDALD_LOG=pipe {LINK}; CUDALD_LOG=cut {LINK}; tail -1 cut > $CUDALD_LOG")).applies("device-link");
+}
+
+fn other_users_files_are_not_used(t: &Bench) {
+    vendor(t);
+    t.ok(&format!("{LINK} -o good; [ $(stat -c %a {ENTRIES}) = 700 ]"));
+    t.write("trap", format!("#!/bin/sh\ntouch {}", t.path("sprung").display()));
+    // Anyone could have put files into these, so neither the entry nor the shim may be used.
+    t.ok("chmod +x trap; cd $HOME/.cache/cudald; chmod 777 *; for shim in shims-*/real-ld; do rm $shim; cp $OLDPWD/trap $shim; done");
+    assert!(outcome(t, &format!("{LINK} -o app; cmp app good; [ ! -e sprung ]")).contains("other users can write"));
+}
+
+fn links_at_once(t: &Bench) {
+    vendor(t);
+    let run = t.ok(&format!("seq 64 | xargs -P64 -I@ {LINK} -o app@; sha256sum app* | cut -c1-64 | uniq | wc -l"));
+    assert_eq!((run.stdout.trim(), run.log.len()), ("1", 64));
+    t.load("app64").expect("answer", "sm_80");
+    assert_eq!(t.ok(&format!("ls {ENTRIES} | grep -vc counters")).stdout.trim(), "1");
+}
+
+fn statistics_and_clearing(t: &Bench) {
+    t.rdc("parent");
+    mains(t);
+    let link = "cudald g++ main.o parent.o $CUDART";
+    t.ok(&format!("{link}; {link}; {link}; cudald cache"))
+        .says("entries    1")
+        .says("hits       2")
+        .says("misses     1");
+    t.ok("cudald cache clear").says("entries    0").says("hits       0");
+    assert_eq!(outcome(t, link), "miss");
+    t.fails("CUDALD_CACHE_SIZE=lots cudald cache").says("it must be like 500M or 2G");
+}
