@@ -92,7 +92,7 @@ struct Planner<'p, 's> {
     workshop: &'p mut Workshop<'s>,
     /// The rules that are on and have not given up.
     rules: Vec<&'static Rule>,
-    /// The temporary files that stand for inputs, and those inputs.
+    /// The path of each file that has been made, and what messages call it.
     origins: Vec<(String, String)>,
 }
 
@@ -187,7 +187,7 @@ impl<'p, 's> Planner<'p, 's> {
             let args = edit.with.into_iter().map(|arg| match arg {
                 Arg::Text(text) => Ok(text),
                 Arg::Made(product) => self.workshop.make(&product, &mut evidence).map(|path| {
-                    self.origins.extend(product.origin().map(|origin| (show(&path), origin)));
+                    self.origins.push((show(&path), product.origin()));
                     path.into()
                 }),
             });

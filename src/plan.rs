@@ -25,12 +25,12 @@ pub enum Product<'a> {
 }
 
 impl Product<'_> {
-    /// The input that it stands for, as the user knows it.
-    pub fn origin(&self) -> Option<String> {
+    /// What messages call it: its path is a temporary one.
+    pub fn origin(&self) -> String {
         match self {
-            Self::DeviceLink(_) => None,
-            Self::Extracted(source) | Self::Compiled(source) => Some(source.label()),
-            Self::Patched(file, _) => Some(crate::text::show(&file.path)),
+            Self::DeviceLink(_) => "the device link".into(),
+            Self::Extracted(source) | Self::Compiled(source) => source.label(),
+            Self::Patched(file, _) => crate::text::show(&file.path),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::cuda::symbols::DeviceSymbols;
 use crate::cuda::{Arch, libraries};
 use crate::inputs::Elf;
 use crate::report::Diagnostic;
-use crate::text::{list, show};
+use crate::text::{base_name, list, show};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -57,6 +57,12 @@ pub struct Code<'a> {
     modules: Vec<Fatbin<'a>>,
 }
 
+/// One of the libraries that cudald knows, or a relative such as libcusparseLt.
+fn is_nvidias(path: &Path) -> bool {
+    let name = base_name(path).strip_prefix(b"lib").unwrap_or_default();
+    libraries::LIBRARIES.iter().any(|library| !library.is_driver() && name.starts_with(library.name.as_bytes()))
+}
+
 fn has_kernels(fatbin: &Fatbin) -> bool {
     fatbin.smallest_readable().map_or(!fatbin.images.is_empty(), |image| !DeviceSymbols::kernels_of(image).is_empty())
 }
@@ -71,7 +77,7 @@ impl<'a> Code<'a> {
     pub fn of(path: &Path, parts: impl IntoIterator<Item = Elf<'a>>) -> Self {
         let mut code = Self {
             label: show(path),
-            is_nvidias: libraries::of_file(path).is_some(),
+            is_nvidias: is_nvidias(path),
             program: None,
             whole: Vec::new(),
             device_links: Vec::new(),
@@ -125,8 +131,9 @@ impl<'a> Code<'a> {
 
     /// One of NVIDIA's libraries with kernels that has been linked in statically.
     fn static_library(&self) -> Option<&'static str> {
-        let defined = self.program?.all_symbols().filter(|symbol| symbol.is_defined());
-        let mut suppliers = defined.flat_map(|symbol| libraries::suggest(symbol.name));
+        // These are the names of all symbols, unless the file is stripped. Imports carry a version.
+        let names = self.program?.section(b".strtab")?.data.split(|&byte| byte == 0);
+        let mut suppliers = names.filter(|name| !name.contains(&b'@')).flat_map(libraries::suggest);
         suppliers.find(|it| !it.name.starts_with("cuda") && it.name != "culibos").map(|library| library.name)
     }
 

@@ -119,13 +119,13 @@ case_fault_device_link_covers_too_much() {
   computes 49
 }
 
+# With machine code in the modules, the driver would hide the mistake by linking them at load.
 case_fault_wrong_architecture() {
-  nvcc -dlink -arch=sm_75 answer-sass.o twice-sass.o -o dlink.o
-  g++ main.o dlink.o answer-sass.o twice-sass.o -lcudart -o app
-  # Some drivers link the modules by themselves at load, so the symptom is only recorded.
-  misbehaves 42 || true
+  nvcc -dlink answer-lto.o twice-lto.o -o dlink.o
+  g++ main.o dlink.o answer-lto.o twice-lto.o -lcudart -o app
+  misbehaves 42
   says "architecture that its modules lack" cudald check app
-  cudald g++ main.o dlink.o answer-sass.o twice-sass.o -lcudart -o app
+  cudald g++ main.o dlink.o answer-lto.o twice-lto.o -lcudart -o app
   computes 42
 }
 

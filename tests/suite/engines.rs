@@ -76,12 +76,16 @@ fn fatbins_read_as_by_cuobjdump(t: &Bench) {
     let flags = format!(
         "-dc -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_86,code=compute_86"
     );
+    // 12.1's own fails when it extracts PTX.
+    let dump = if t.cuda.root.ends_with("conda-12.1") { "$TOOLKITS/conda-12.8/bin/cuobjdump" } else { "cuobjdump" };
     for compression in ["", "-Xfatbin -compress-all", "--no-compress"] {
         t.nvcc("twice", &format!("{flags} {compression}"));
         let data = t.read("twice.o");
         let fatbin = Fatbin::parse(Elf::parse(&data).unwrap().section(MODULE_CODE).unwrap().data).unwrap();
         t.write("twice.fatbin", fatbin.bytes);
-        t.ok("rm -rf images; mkdir images; cd images; cuobjdump -xelf all ../twice.fatbin; cuobjdump -xptx all ../twice.fatbin");
+        t.ok(&format!(
+            "rm -rf images; mkdir images; cd images; for x in -xelf -xptx; do {dump} $x all ../twice.fatbin; done"
+        ));
         let files: Vec<_> = std::fs::read_dir(t.path("images")).unwrap().map(|entry| entry.unwrap().path()).collect();
         assert_eq!(fatbin.images.len(), files.len());
         for image in &fatbin.images {

@@ -77,7 +77,7 @@ fn internal_failure_falls_back(t: &Bench) {
     assert_eq!((warnings, run.stderr.lines().count()), if cfg!(debug_assertions) { (1, 1) } else { (0, 0) });
 }
 
-const LINK: &str = "exec cudald ld -shared $(gcc -print-file-name=crtbeginS.o) answer.o twice.o $CUDA_LIB/libcudart.so.1? -o lib.so";
+const LINK: &str = "exec cudald ld -shared answer.o twice.o $CUDA_LIB/libcudart.so.1? -o lib.so";
 
 /// After a signal, the next link is right and every cache entry is whole.
 #[track_caller]

@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         stale_member_draws_a_warning,
         device_runtime_is_added,
         library_that_hides_its_modules,
+        prebuilt_library_with_its_own_runtime,
         two_libraries_share_a_module,
         deferred_with_undefined_symbols,
         deferred_with_a_complete_library,
@@ -166,6 +167,15 @@ fn prebuilt_library(t: &Bench) {
         t.load("app").expect("answer", "sm_80");
         t.ok("cudald check app");
     }
+}
+
+fn prebuilt_library_with_its_own_runtime(t: &Bench) {
+    vendor(t);
+    t.ok("g++ -shared answer.o twice.o $CUDA_LIB/libcudart_static.a -o libanswer.so");
+    t.snapshot("library_with_its_own_runtime", &t.fails("cudald g++ main.o ./libanswer.so $CUDART").message());
+    t.ok("cudald g++ main.o ./libanswer.so -o app").says("libcudart_static.a");
+    t.ok("readelf -d app").does_not_say("libcudart");
+    t.load("app").expect("answer", "sm_80");
 }
 
 fn library_that_hides_its_modules(t: &Bench) {

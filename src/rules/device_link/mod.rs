@@ -2,6 +2,7 @@
 
 mod explain;
 mod fit;
+mod prebuilt;
 mod removal;
 mod select;
 mod targets;
@@ -17,9 +18,10 @@ use crate::cuda::module::{MODULE_IDS, is_device_runtime};
 use crate::cuda::registration::module_name;
 use crate::cuda::symbols::Names;
 use crate::cuda::{Arch, Module};
+use crate::frontend::Entry;
 use crate::inputs::{Archive, Contents, File};
 use crate::plan::{Arg, DeviceJob, Edit, LastingFix, Product, Repair};
-use crate::report::{Diagnostic, Severity};
+use crate::report::Diagnostic;
 use crate::resolve::Resolution;
 use crate::text::{brief_list, count, list, show, unicode};
 use select::{Selection, without_modules};
@@ -39,6 +41,9 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let selection = select::select(context)?;
     if selection.modules.is_empty() && selection.replaced.is_empty() {
         return Ok(None);
+    }
+    if let Some(repair) = prebuilt::match_runtime(context, &selection.modules)? {
+        return Ok(Some(repair));
     }
     // A library that brings a device link is the final one, and nothing later will mend it.
     let may_defer = context.link.line.options.shared && selection.replaced.is_empty();
@@ -95,10 +100,10 @@ fn launched_from_outside(link: &Resolution, modules: &[Module]) -> Names {
 }
 
 /// GNU ld and gold need a device link before the archives that hold its modules.
-fn front(link: &Resolution) -> usize {
+fn front<'l>(link: &'l Resolution) -> (usize, &'l Entry) {
     let is_plain = |file: &File| matches!(file.contents(), Contents::Object(elf) if elf.section(MODULE_IDS).is_none());
     let first = link.inputs.files.iter().find(|input| input.lazy || !is_plain(input.file));
-    link.line.before(first.map_or(0, |input| input.entry)).0
+    link.line.before(first.map_or(0, |input| input.entry))
 }
 
 fn inject<'a>(
@@ -131,14 +136,8 @@ fn inject<'a>(
     });
     let lasting_fix = lasting_fix(&targets);
     let products = jobs.into_iter().map(|job| Arg::Made(Product::DeviceLink(job)));
-    edits.push(Edit::insert(front(link), products.collect()));
-    Ok(Repair {
-        summary: parts.join("; "),
-        evidence,
-        edits,
-        lasting_fix,
-        warning: mended_from_outside(&selection.modules),
-    })
+    edits.push(Edit::insert(front(link).0, products.collect()));
+    Ok(Repair { summary: parts.join("; "), evidence, edits, lasting_fix, warning: prebuilt::note(&selection.modules) })
 }
 
 fn lasting_fix(targets: &[&Arch]) -> LastingFix {
@@ -152,15 +151,6 @@ fn lasting_fix(targets: &[&Arch]) -> LastingFix {
         bazel: "build the modules in one cuda_library(rdc = True), or add a genrule that runs nvcc -dlink".into(),
         make: format!("run nvcc -dlink{flags} -Xcompiler=-fPIC on the modules, and link the result before them"),
     }
-}
-
-fn mended_from_outside(modules: &[Module]) -> Option<Diagnostic> {
-    let libraries = modules.iter().filter(|module| !module.elf.is_relocatable());
-    let libraries: std::collections::BTreeSet<_> = libraries.map(|module| module.source.label()).collect();
-    (!libraries.is_empty()).then(|| {
-        Diagnostic::new(Severity::Note, format!("this link supplies the device link that {} lacks", list(libraries)))
-            .help("the lasting cure is a device link in the library's own link")
-    })
 }
 
 /// A device link is also short of a module if that stays in its archive, because the archive

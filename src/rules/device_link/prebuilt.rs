@@ -1,0 +1,63 @@
+//! Supplying, from a program's link, the device link that a shared library lacks.
+
+use crate::cuda::Module;
+use crate::cuda::libraries::{self, is_registration_symbol};
+use crate::inputs::Archive;
+use crate::plan::{Edit, LastingFix, Repair};
+use crate::report::{Diagnostic, Severity};
+use crate::rules::placement::{args, spell};
+use crate::rules::supply::Kinds;
+use crate::rules::{Context, Proposal};
+use crate::text::{list, show, unicode};
+use serde_json::json;
+use std::collections::BTreeSet;
+
+fn in_libraries<'m, 'a>(modules: &'m [Module<'a>]) -> impl Iterator<Item = &'m Module<'a>> {
+    modules.iter().filter(|module| !module.elf.is_relocatable())
+}
+
+/// The note for the libraries among the sources of `modules`.
+pub fn note(modules: &[Module]) -> Option<Diagnostic> {
+    let libraries: BTreeSet<_> = in_libraries(modules).map(|module| module.source.label()).collect();
+    (!libraries.is_empty()).then(|| {
+        Diagnostic::new(Severity::Note, format!("this link supplies the device link that {} lacks", list(libraries)))
+            .help("the lasting cure is a device link in the library's own link")
+    })
+}
+
+/// A library with a static runtime of its own crashes at load on a device link that was
+/// registered with the shared one.
+pub fn match_runtime<'a>(context: &Context<'a, '_>, modules: &[Module<'a>]) -> Proposal<'a> {
+    let has_own_runtime = |module: &&Module| {
+        let mut needed = module.elf.symbols().filter(|symbol| symbol.is_needed());
+        !needed.any(|symbol| symbol.name.starts_with(b"__cuda") && !is_registration_symbol(symbol.name))
+    };
+    let (Some(module), Some(runtime)) = (in_libraries(modules).find(has_own_runtime), libraries::named(b"cudart"))
+    else {
+        return Ok(None);
+    };
+    let library = module.source.label();
+    let impossible = |reason: String| {
+        Diagnostic::error(format!("{library} has no device link, and cannot be given one from this link"))
+            .detail(format!("it holds the static CUDA runtime, and {reason}"))
+            .help("link that library itself through cudald, or this program with -lcudart_static")
+    };
+    let archive = match context.cuda_inputs().find(|(it, _)| *it == runtime) {
+        Some((_, file)) if Archive::parse(file).is_some() => return Ok(None),
+        Some((_, file)) => return Err(impossible(format!("would crash on one that uses {}", show(&file.path)))),
+        None => context.suppliers(runtime, Kinds::Static, None).next(),
+    };
+    let archive = archive.ok_or_else(|| impossible("no libcudart_static.a is found".into()))?;
+    let (at, entry) = super::front(context.link);
+    Ok(Some(Repair {
+        summary: format!("added {}: the device link for {library} must use the static runtime", show(&archive.path)),
+        evidence: json!({ "library": unicode(&archive.path), "needed_by": library }),
+        edits: vec![Edit::insert(at, args(spell(archive, entry.state, false)))],
+        lasting_fix: LastingFix {
+            cmake: "set CUDA_RESOLVE_DEVICE_SYMBOLS on the shared library".into(),
+            bazel: "give the shared library a device link of its own".into(),
+            make: "add the output of nvcc -dlink to the shared library's link".into(),
+        },
+        warning: None,
+    }))
+}
