@@ -1,8 +1,9 @@
 //! Finding CUDA on this machine. Each source is consulted only if the earlier ones fall short.
 
-use super::install::{Install, matches, numbers_in};
+use super::install::{Install, matches, numbers_in, runtime_version, version_suffix};
 use super::libraries::{self, CudaLibrary};
 use super::toolkit::Toolkit;
+use super::version::{Version, leading_number};
 use crate::inputs::{multiarch, system_dirs};
 use crate::text::{base_name, list, show};
 use elsa::FrozenMap;
@@ -10,6 +11,9 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::env;
 use std::path::{Path, PathBuf};
+
+/// The origin of an install that the link's own libraries or `-L` options point to.
+pub const FROM_LINE: &str = "link line";
 
 const ROOT_VARIABLES: &[&str] = &[
     "CUDA_HOME",
@@ -65,7 +69,7 @@ impl Discovery {
             // It may name pip's target folder, which holds `nvidia/`.
             found.into_iter().chain(Install::at(&root.join("nvidia"), "CUDALD_TOOLKIT"))
         });
-        let from_line = library_dirs.into_iter().flat_map(|d| Install::around(&d, "link line"));
+        let from_line = library_dirs.into_iter().flat_map(|d| Install::around(&d, FROM_LINE));
         let finders: [fn() -> Vec<Install>; 3] = [from_variables, from_path, from_usual_places];
         let stages = self.stages.iter().zip(finders);
         let others = from_line.chain(stages.flat_map(|(stage, find)| stage.get_or_init(find).clone()));
@@ -108,6 +112,23 @@ impl Discovery {
         })
     }
 
+    /// The CUDA major version of the libraries in `dir`, and the whole release if known.
+    pub fn release_in(&self, dir: &Path) -> (Option<u32>, Option<Version>) {
+        let files = self.libraries_in(dir);
+        let runtimes = files.iter().filter(|file| file.library.is_runtime());
+        let of_runtime = runtimes.map(|file| runtime_version(&file.path)).find(|(major, _)| major.is_some());
+        of_runtime.unwrap_or_else(|| (files.iter().find_map(|file| major_in_name(&file.path)), None))
+    }
+
+    /// The CUDA major version that the library at `path` was built for.
+    pub fn major_of(&self, path: &Path) -> Option<u32> {
+        major_in_name(path).or_else(|| {
+            let dir = path.canonicalize().ok()?.parent()?.to_owned();
+            let is_stranger = libraries::of_file(path)?.ships_apart() && is_system_dir(&dir);
+            self.release_in(&dir).0.filter(|_| !is_stranger)
+        })
+    }
+
     /// Asks an nvcc about itself, once.
     pub fn toolkit(&self, nvcc: &Path) -> Result<&Toolkit, &String> {
         let probe = || Box::new(Toolkit::probe(nvcc).map_err(|error| format!("{error:#}")));
@@ -116,13 +137,21 @@ impl Discovery {
     }
 }
 
+/// The CUDA major version that the name of a shared library, or a soname, gives away.
+pub fn major_in_name(path: &Path) -> Option<u32> {
+    libraries::of_file(path).filter(|library| library.is_numbered_as_cuda())?;
+    let real = path.is_symlink().then(|| path.canonicalize().ok()).flatten();
+    Some(leading_number(version_suffix(real.as_deref().unwrap_or(path)))?.0)
+}
+
 /// Whether `dir` holds the system's or the host compiler's libraries, whatever else it holds.
 pub fn is_system_dir(dir: &Path) -> bool {
     let Ok(real) = dir.canonicalize() else {
         return false;
     };
-    let general = [format!("/usr/lib/{}", multiarch()), "/usr/lib".into(), "/usr/lib64".into()];
-    general.iter().any(|general| real == Path::new(general)) || real.starts_with("/usr/lib/gcc")
+    let below_root = real.strip_prefix("/usr").or(real.strip_prefix("/")).unwrap_or(&real);
+    let general = [format!("lib/{}", multiarch()), "lib".into(), "lib64".into()];
+    general.iter().any(|general| below_root == Path::new(general)) || below_root.starts_with("lib/gcc")
 }
 
 /// Whether the dynamic loader searches `dir` without being told.

@@ -53,10 +53,17 @@ impl Install {
             dir.pop();
             dir.pop();
         }
-        // The HPC SDK keeps its maths libraries beside the toolkit of the same version.
-        if dir.parent().is_some_and(|dir| dir.ends_with("math_libs")) {
-            dir = dir.join("../../cuda").join(dir.file_name().unwrap_or_default());
+        if dir.ends_with("extras/CUPTI") {
+            dir.pop();
+            dir.pop();
         }
+        // The HPC SDK keeps its other libraries beside the toolkit of the same version.
+        let in_sdk = |version: &Path| {
+            let kind = version.parent().filter(|it| it.ends_with("math_libs") || it.ends_with("comm_libs"))?;
+            Some(kind.with_file_name("cuda").join(version.file_name()?)).filter(|it| it.is_dir())
+        };
+        let toolkit = dir.ancestors().take(2).find_map(in_sdk);
+        let dir = toolkit.unwrap_or(dir);
         Self::at(&dir, origin)
     }
 
@@ -93,23 +100,32 @@ impl Install {
         distinct(candidates.filter_map(|dir| dir.canonicalize().ok()))
     }
 
+    /// The directories that hold its headers.
+    pub fn include_dirs(&self) -> Vec<PathBuf> {
+        distinct(self.library_dirs().iter().flat_map(|dir| include_dirs_near(dir)))
+    }
+
     /// Its root and how it was found.
     pub fn label(&self) -> String {
         format!("{} ({})", show(&self.root), self.origin)
     }
 }
 
+/// The directories that may hold the headers of the libraries in `library_dir`, nearest first.
+pub fn include_dirs_near(library_dir: &Path) -> impl Iterator<Item = PathBuf> {
+    let levels = 2 + usize::from(library_dir.ends_with("stubs"));
+    library_dir.ancestors().skip(1).take(levels).map(|dir| dir.join("include")).filter(|dir| dir.is_dir())
+}
+
 /// The release of a CUDA runtime library: its major version, and all of it if known.
 pub fn runtime_version(library: &Path) -> (Option<u32>, Option<Version>) {
     let real = library.canonicalize().unwrap_or_default();
-    let name = base_name(&real);
-    let digits = find(name, b".so.").map_or(&[][..], |at| &name[at + 4..]);
+    let digits = version_suffix(&real);
     let major = leading_number(digits).map(|(major, _)| major);
     // The soname of every 11.x is 11.0; only a third number shows a real version.
     let named = Version::parse(digits).filter(|_| digits.split(|&b| b == b'.').count() > 2);
     let from_header = || {
-        let dirs = ["../include", "../../include"].map(|dir| real.with_file_name(dir));
-        let header = dirs.iter().find_map(|dir| fs::read(dir.join("cuda_runtime_api.h")).ok())?;
+        let header = include_dirs_near(real.parent()?).find_map(|dir| fs::read(dir.join("cuda_runtime_api.h")).ok())?;
         let marker = b"#define CUDART_VERSION";
         let value = header[find(&header, marker)? + marker.len()..].trim_ascii_start();
         let version = Version::from_header(leading_number(value)?.0);
@@ -117,6 +133,12 @@ pub fn runtime_version(library: &Path) -> (Option<u32>, Option<Version>) {
     };
     let version = named.or_else(from_header);
     (major.or(version.map(|version| version.major)), version)
+}
+
+/// What follows `.so.` in the name of a shared library.
+pub fn version_suffix(library: &Path) -> &[u8] {
+    let name = base_name(library);
+    find(name, b".so.").map_or(&[], |at| &name[at + 4..])
 }
 
 /// The directories below `base` that match a glob, highest version first.

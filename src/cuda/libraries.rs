@@ -25,6 +25,7 @@ const fn row(
 }
 
 const NPP_IMAGE: &[&str] = &["nppi"];
+const NVSHMEM: &[&str] = &["nvshmem", "nvshmemx", "nvshmemi", "nvshmemid"];
 const CUDNN_PARTS: &[&str] = &[
     "cudnn_graph",
     "cudnn_ops",
@@ -37,9 +38,9 @@ const CUDNN_PARTS: &[&str] = &[
 
 /// Users stand before the libraries they need, so that additions come out in link order.
 pub static LIBRARIES: &[CudaLibrary] = &[
-    row("nvshmem_device", &[], &["nvshmem_host"]),
-    row("nvshmem_host", &["nvshmem", "nvshmemx", "nvshmemi", "nvshmemid"], &[]),
-    row("nvshmem", &["nvshmem", "nvshmemx", "nvshmemi", "nvshmemid"], &[]),
+    row("nvshmem_device", &["nvshmemx", "nvshmemi"], &["nvshmem_host"]),
+    row("nvshmem_host", NVSHMEM, &[]),
+    row("nvshmem", NVSHMEM, &[]),
     row("nccl", &["nccl", "pnccl"], &[]),
     row("cudnn", &["cudnn"], CUDNN_PARTS),
     row("cudnn_adv", &["cudnn"], CUDNN_PARTS),
@@ -49,6 +50,12 @@ pub static LIBRARIES: &[CudaLibrary] = &[
     row("cudnn_engines_precompiled", &[], CUDNN_PARTS),
     row("cudnn_engines_runtime_compiled", &[], CUDNN_PARTS),
     row("cudnn_graph", &["cudnn"], CUDNN_PARTS),
+    row("cudnn_adv_train", &["cudnn"], &[]),
+    row("cudnn_adv_infer", &["cudnn"], &[]),
+    row("cudnn_cnn_train", &["cudnn"], &[]),
+    row("cudnn_cnn_infer", &["cudnn"], &[]),
+    row("cudnn_ops_train", &["cudnn"], &[]),
+    row("cudnn_ops_infer", &["cudnn"], &[]),
     row("cutensor", &["cutensor"], &["cublasLt"]),
     row("cusolverMg", &["cusolverMg"], &["cusolver"]),
     row("cusolver", &["cusolver"], &["cusolver_lapack", "cusolver_metis"]),
@@ -75,7 +82,8 @@ pub static LIBRARIES: &[CudaLibrary] = &[
     row("nppc", &["npp"], &[]),
     row("nvjpeg", &["nvjpeg"], &[]),
     row("cufile", &["cuFile"], &[]),
-    row("cupti", &["cupti"], &[]),
+    row("cupti", &["cupti"], &["nvperf_host"]),
+    row("nvperf_host", &[], &[]),
     row("nvrtc", &["nvrtc"], &["nvrtc-builtins", "nvptxcompiler"]),
     row("nvrtc-builtins", &[], &[]),
     row("nvJitLink", &["nvJitLink", "__nvJitLink"], &["nvptxcompiler"]),
@@ -106,15 +114,39 @@ impl CudaLibrary {
         self.name == "cudart"
     }
 
+    /// Whether it is released on its own, so that the toolkit around it says nothing of it.
+    pub fn ships_apart(&self) -> bool {
+        self.is_driver() || ["cudnn", "nccl", "nvshmem", "cutensor"].iter().any(|it| self.name.starts_with(it))
+    }
+
+    /// Whether the number in its soname is CUDA's major version.
+    pub fn is_numbered_as_cuda(&self) -> bool {
+        matches!(self.name, "cudart" | "cublas" | "cublasLt" | "nvrtc" | "nvJitLink" | "nvjpeg" | "nppc")
+    }
+
+    /// Whether it exists as an archive only, so that naming it shows no taste for static libraries.
+    pub fn is_always_static(&self) -> bool {
+        matches!(self.name, "cudadevrt" | "culibos" | "nvshmem_device" | "nvptxcompiler")
+    }
+
     /// The length of the prefix by which `symbol` looks like one of its own. A new word must
     /// follow, so that `curl_easy_init` is not taken for the driver's.
     fn claim(&self, symbol: &[u8]) -> Option<usize> {
+        let symbol = without_nvshmem_mangling(symbol);
         let claims = self.prefixes.iter().filter(|prefix| {
             let next = symbol.strip_prefix(prefix.as_bytes()).and_then(<[u8]>::first);
             let snake_case = prefix.starts_with("nvshmem");
             next.is_some_and(|&next| next.is_ascii_uppercase() || snake_case && next == b'_')
         });
         claims.map(|prefix| prefix.len()).max()
+    }
+}
+
+/// NVSHMEM's headers call some of its functions by their C++ names.
+fn without_nvshmem_mangling(symbol: &[u8]) -> &[u8] {
+    match symbol {
+        [b'_', b'Z', b'1'..=b'9', b'0'..=b'9', name @ ..] if name.starts_with(b"nvshmem") => name,
+        _ => symbol,
     }
 }
 
@@ -133,7 +165,7 @@ pub fn is_registration_symbol(symbol: &[u8]) -> bool {
 /// Whether `symbol` looks like CUDA's. This runs on every symbol of every link.
 pub fn is_cuda_symbol(symbol: &[u8]) -> bool {
     matches!(
-        symbol,
+        without_nvshmem_mangling(symbol),
         [b'c', b'u', ..]
             | [b'n' | b'p', b'v' | b'p' | b'c' | b'n', ..]
             | [b'_', b'_', b'c' | b'f' | b'n', b'u' | b'a' | b'v', ..]
@@ -204,6 +236,7 @@ mod tests {
     fn the_longest_prefix_wins() {
         assert_eq!(suggest(b"cublasLtCreate")[0].name, "cublasLt");
         assert_eq!(suggest(b"cuFileRead")[0].name, "cufile");
+        assert_eq!(suggest(b"_Z31nvshmemi_check_state_and_init_dv")[0].name, "nvshmem_device");
     }
 
     #[test]

@@ -123,7 +123,13 @@ impl<'a> Process<'a> {
         })
     }
 
-    fn ancestry(&self, index: usize) -> impl Iterator<Item = &Library<'a>> {
+    /// The libraries that name `soname` as a dependency.
+    pub fn users_of(&self, soname: &[u8]) -> impl Iterator<Item = &Library<'a>> {
+        self.libraries.iter().filter(move |library| library.dynamic.needed.contains(&soname))
+    }
+
+    /// A library, the one that brought it in, and so on up to one that was asked for directly.
+    pub fn ancestry(&self, index: usize) -> impl Iterator<Item = &Library<'a>> {
         let parent = |library: &&Library| library.parent.map(|index| &self.libraries[index]);
         std::iter::successors(self.libraries.get(index), parent)
     }

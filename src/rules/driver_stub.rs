@@ -1,17 +1,20 @@
 //! `driver-stub`: the toolkit's stub of libcuda is for linking, and only for linking.
 
-use super::needs::Wanted;
-use super::placement::{args, spell};
+use super::needs::{Need, Wanted, definitions};
+use super::placement::{after_user, args, implied_rpath, spell};
 use super::supply::Kinds;
 use super::{Context, Proposal, Rule};
+use crate::cuda::install::include_dirs_near;
+use crate::cuda::libraries::{self, LIBRARIES};
 use crate::cuda::version::leading_number;
-use crate::cuda::{Discovery, Version, libraries};
-use crate::inputs::{expand_origin, split_dirs};
+use crate::cuda::{Discovery, Version};
+use crate::inputs::{File, expand_origin, split_dirs};
 use crate::plan::{Edit, LastingFix, Repair};
 use crate::report::Diagnostic;
-use crate::text::{demangle, list, os, show, unicode};
+use crate::resolve::Resolution;
+use crate::text::{demangle, list, os, path, show, unicode};
 use serde_json::json;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -28,16 +31,19 @@ pub fn is_stubs_dir(dir: &Path, discovery: &Discovery) -> bool {
 }
 
 fn remove_from_rpath<'a>(context: &Context) -> Option<Repair<'a>> {
-    let options = &context.link.line.options;
-    let is_stubs = |dir: &Path| is_stubs_dir(&expand_origin(dir, &options.output), context.discovery);
+    let line = &context.link.line;
+    let is_stubs = |dir: &Path| is_stubs_dir(&expand_origin(dir, &line.options.output), context.discovery);
+    let implied = implied_rpath(context.link).map(|value| (value, line.args.len()..line.args.len()));
     let mut removed = Vec::new();
     let mut edits = Vec::new();
-    for (value, span) in &options.rpaths {
+    for (value, span) in line.options.rpaths.iter().chain(&implied) {
         if split_dirs(value.as_bytes()).any(is_stubs) {
             let entries = value.as_bytes().split(|&byte| byte == b':');
-            let (stubs, kept): (Vec<_>, Vec<_>) = entries.partition(|dir| is_stubs(crate::text::path(dir)));
+            let (stubs, kept): (Vec<_>, Vec<_>) = entries.partition(|dir| is_stubs(path(dir)));
             removed.extend(stubs.into_iter().map(os));
-            let rest = (!kept.is_empty()).then(|| vec!["-rpath".into(), os(&kept.join(&b':')).into()]);
+            // Without any -rpath left, GNU ld would go back to LD_RUN_PATH.
+            let is_needed = !kept.is_empty() || implied.is_some();
+            let rest = is_needed.then(|| vec!["-rpath".into(), os(&kept.join(&b':')).into()]);
             edits.push(Edit { range: span.clone(), with: rest.unwrap_or_default() });
         }
     }
@@ -59,45 +65,60 @@ fn remove_from_rpath<'a>(context: &Context) -> Option<Repair<'a>> {
 
 fn replace_old_driver<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
     let link = context.link;
-    link.inputs.files.iter().find_map(|input| {
-        let driver = libraries::of_file(&input.file.path).filter(|library| library.is_driver())?;
+    LIBRARIES.iter().filter(|library| library.is_driver()).find_map(|driver| {
         let needs = context.needs().iter().filter(|need| libraries::suggest(need.symbol).contains(&driver));
-        let is_present = |need: &&_| Wanted::new([*need]).met_by(input.file, link.store).is_some();
-        let lacking: Vec<_> = needs.filter(|need| !is_present(need)).collect();
-        let wanted = (!lacking.is_empty()).then(|| Wanted::new(lacking))?;
+        let needs: Vec<_> = needs.collect();
+        let old = context.present(driver).filter(|_| !needs.is_empty())?;
+        let offered: HashSet<_> = definitions(old, link.store).into_iter().collect();
+        let lacking = Wanted::new(needs.into_iter().filter(|need| !offered.contains(need.symbol)));
+        // A later release drops functions too, and the link must not lose one that it uses.
+        let in_use: Vec<_> = offered.into_iter().filter(|name| link.slot(name).users.is_some()).collect();
+        let serves = |stub: &&'a File| {
+            let is_on_line = link.inputs.files.iter().any(|input| input.file.is(stub));
+            let offered = definitions(stub, link.store);
+            in_use.iter().all(|name| offered.contains(name)) && !(is_on_line && is_scripted(link, old))
+        };
         let stubs = context.suppliers(driver, Kinds::Shared, None);
-        let mut stubs = stubs.filter(|file| file.path.parent().is_some_and(|dir| dir.ends_with("stubs")));
-        let (stub, need) = stubs.find_map(|file| Some((file, wanted.met_by(file, link.store)?)))?;
-        if link.inputs.files.iter().any(|input| input.file.is(stub)) {
-            return None;
+        let stubs = stubs.filter(|file| file.path.parent().is_some_and(|dir| dir.ends_with("stubs")));
+        let (stub, need) = stubs.filter(serves).find_map(|file| Some((file, lacking.met_by(file, link.store)?)))?;
+        substitute(link, old, stub, need)
+    })
+}
+
+fn is_scripted(link: &Resolution, file: &File) -> bool {
+    link.inputs.files.iter().any(|input| input.file.is(file) && input.from_script)
+}
+
+fn substitute<'a>(link: &Resolution<'a>, old: &File, stub: &'a File, need: &Need<'a>) -> Option<Repair<'a>> {
+    let edit = match link.inputs.files.iter().find(|input| input.file.is(old)) {
+        Some(input) => {
+            let span = link.line.entries[input.entry].span.clone();
+            // Of two libraries with one soname, linkers take the first.
+            let range = if input.from_script { span.start..span.start } else { span };
+            Edit { range, with: args(spell(stub, input.state, input.from_script)) }
         }
-        let span = link.line.entries[input.entry].span.clone();
-        let (old, symbol) = (show(&input.file.path), demangle(need.symbol));
-        let version = version_introducing(need.symbol, &stub.path.with_file_name("../../include"));
-        let release = version.map_or("the CUDA release of the headers".into(), |it| format!("CUDA {it}"));
-        let mut evidence = need.evidence(stub);
-        evidence["replaced"] = unicode(&input.file.path).into();
-        evidence["cuda_version"] = version.map(|version| version.to_string()).into();
-        let stubs_dir = show(stub.path.parent()?);
-        Some(Repair {
-            summary: format!("linked against {} instead of {old}, which lacks {symbol}", show(&stub.path)),
-            evidence,
-            edits: vec![Edit {
-                // Of two libraries with one soname, linkers take the first.
-                range: if input.from_script { span.start..span.start } else { span },
-                with: args(spell(stub, input.state, input.from_script)),
-            }],
-            lasting_fix: LastingFix {
-                cmake: "link CUDA::cuda_driver from find_package(CUDAToolkit)".into(),
-                bazel: format!("import {} with system_provided = True", show(&stub.path)),
-                make: format!("put -L{stubs_dir} first in LDFLAGS"),
-            },
-            warning: Some(
-                Diagnostic::warning(format!("{} will not run on the driver {old}", show(&link.line.options.output)))
-                    .detail(format!("{}, which came with {release}", need.describe()))
-                    .help(format!("run it where the driver supports {release}, or compile with older headers")),
-            ),
-        })
+        None => after_user(link, need.entry, |at| spell(stub, at.state, false)),
+    };
+    let (old_name, symbol, stubs_dir) = (show(&old.path), demangle(need.symbol), stub.path.parent()?);
+    let version = include_dirs_near(stubs_dir).find_map(|dir| version_introducing(need.symbol, &dir));
+    let release = version.map_or("the CUDA release of the headers".into(), |it| format!("CUDA {it}"));
+    let mut evidence = need.evidence(stub);
+    evidence["replaced"] = unicode(&old.path).into();
+    evidence["cuda_version"] = version.map(|version| version.to_string()).into();
+    Some(Repair {
+        summary: format!("linked against {} instead of {old_name}, which lacks {symbol}", show(&stub.path)),
+        evidence,
+        edits: vec![edit],
+        lasting_fix: LastingFix {
+            cmake: "link CUDA::cuda_driver from find_package(CUDAToolkit)".into(),
+            bazel: format!("import {} with system_provided = True", show(&stub.path)),
+            make: format!("put -L{} first in LDFLAGS", show(stubs_dir)),
+        },
+        warning: Some(
+            Diagnostic::warning(format!("{} will not run on the driver {old_name}", show(&link.line.options.output)))
+                .detail(format!("{}, which came with {release}", need.describe()))
+                .help(format!("run it where the driver supports {release}, or compile with older headers")),
+        ),
     })
 }
 

@@ -3,7 +3,7 @@
 use super::needs::Wanted;
 use super::placement::{args, changed_definitions, spell, under};
 use super::{Context, Proposal, Rule};
-use crate::cuda::libraries::{self, exists_for_constructors, may_exist_for_constructors};
+use crate::cuda::libraries::{exists_for_constructors, may_exist_for_constructors};
 use crate::inputs::{Input, Library};
 use crate::plan::{Edit, LastingFix, Repair};
 use crate::text::{os, show, unicode};
@@ -20,8 +20,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     dropped.sort_by_key(|(_, library)| !exists_for_constructors(library.soname()));
     for (input, library) in dropped {
         let input = &link.inputs.files[input];
-        let is_cuda = libraries::of_file(&library.file.path).is_some();
-        let wanted = Wanted::new(context.needs().iter().filter(|need| is_cuda || need.is_ours()));
+        let wanted = Wanted::new(context.needs().iter().filter(|need| need.concerns(library.file)));
         if let Some(need) = wanted.met_by(library.file, link.store) {
             let (range, with) = keeping(context, input);
             // Then repeating it later is the smaller change, which is library-order's to make.

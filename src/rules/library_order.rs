@@ -1,67 +1,53 @@
 //! `library-order`: a library stands before its user, where GNU ld and gold do not look back.
 
-use super::needs::{Need, Wanted};
+use super::needs::{self, Need, Wanted};
 use super::placement::{after_user, spell};
 use super::{Context, Proposal, Rule};
-use crate::cuda::libraries;
+use crate::cuda::libraries::{self, LIBRARIES};
 use crate::frontend::Entry;
-use crate::inputs::{Contents, File};
-use crate::plan::{LastingFix, Repair};
-use crate::resolve::Flavor;
+use crate::inputs::{Contents, File, Input};
+use crate::plan::{Arg, Edit, LastingFix, Repair};
+use crate::resolve::{Flavor, Resolution};
 use crate::text::{list, show};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 pub const RULE: Rule = Rule { repair, ..Rule::named("library-order") };
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let link = context.link;
-    if !matches!(link.line.flavor, Flavor::Bfd | Flavor::Gold) {
+    if !matches!(link.line.flavor, Flavor::Bfd | Flavor::Gold) || context.needs().is_empty() {
         return Ok(None);
     }
-    for input in link.inputs.files.iter().filter(|input| !input.lazy) {
-        let is_cuda = libraries::of_file(&input.file.path).is_some();
-        let is_system = match &link.line.entries[input.entry].item {
-            crate::frontend::Item::Input(name) => crate::inputs::is_system_input(name),
-            _ => false,
+    let is_library = |input: &&Input| !matches!(input.file.contents(), Contents::Object(_));
+    let mut inputs: Vec<_> = link.inputs.files.iter().filter(is_library).collect();
+    // A library that is repeated before its users are would have to be repeated again.
+    inputs.sort_by_cached_key(|input| {
+        let library = libraries::of_file(&input.file.path);
+        library.map(|library| LIBRARIES.iter().position(|it| it == library))
+    });
+    Ok(inputs.into_iter().find_map(|input| {
+        let comes_too_late = |need: &&Need| {
+            need.entry > input.entry && need.concerns(input.file) && link.slot(need.symbol).definition.is_none()
         };
-        let concerns = |need: &&Need| {
-            let fits = is_cuda || is_system && need.of_cuda_code || libraries::is_cuda_symbol(need.symbol);
-            fits && need.entry > input.entry && link.slot(need.symbol).definition.is_none()
-        };
-        if let Some(need) = Wanted::new(context.needs().iter().filter(concerns)).met_by(input.file, link.store) {
-            return Ok(Some(repeat(context, input.file, need)));
-        }
-    }
-    Ok(None)
+        let need = Wanted::new(context.needs().iter().filter(comes_too_late)).met_by(input.file, link.store)?;
+        Some(repeat_or_group(link, input.file, need))
+    }))
 }
 
-fn repeat<'a>(context: &Context<'a, '_>, library: &'a File, need: &Need<'a>) -> Repair<'a> {
-    let link = context.link;
-    let is_archive = |file: &File| matches!(file.contents(), Contents::Archive(_));
-    let times = |file: &File| link.inputs.files.iter().filter(|input| input.file.is(file)).count();
-    // Two archives that have both been repeated and still need each other form a cycle.
-    let is_cycle = is_archive(library) && times(library) > 1 && times(need.user.file) > 1;
-    let mut files = vec![library];
-    for input in link.inputs.files.iter().filter(|_| is_cycle) {
-        let belongs = libraries::of_file(&input.file.path).is_some() || input.file.is(need.user.file);
-        if belongs && is_archive(input.file) && !files.iter().any(|file| file.is(input.file)) {
-            files.push(input.file);
-        }
-    }
-    let spelling = |at: &Entry| -> Vec<OsString> {
-        let paths = files.iter().flat_map(|file| spell(file, at.state, need.of_library));
-        let brackets = ["--start-group", "--end-group"].map(|it| (is_cycle && !at.in_group).then(|| it.into()));
-        let [open, close] = brackets;
-        open.into_iter().chain(paths).chain(close).collect()
-    };
+fn repeat_or_group<'a>(link: &Resolution<'a>, library: &'a File, need: &Need<'a>) -> Repair<'a> {
     let (name, user) = (show(&library.path), show(&need.user.file.path));
+    let mut edit = after_user(link, need.entry, |at| spell(library, at.state, need.of_library));
+    let mut summary = format!("repeated {name}, which stands too early: {}", need.describe());
+    let cycle = cycle_through(link, library, need.user.file);
+    if !cycle.is_empty() && leaves_needs(link, &edit, &cycle) {
+        edit = after_user(link, need.entry, |at| grouped(&cycle, at));
+        summary = format!("grouped {}, which need each other", list(cycle.iter().map(|it| show(&it.path))));
+    }
     Repair {
-        summary: match is_cycle {
-            true => format!("grouped {}, which need each other", list(files.iter().map(|it| show(&it.path)))),
-            false => format!("repeated {name}, which stands too early: {}", need.describe()),
-        },
+        summary,
         evidence: need.evidence(library),
-        edits: vec![after_user(link, need.entry, spelling)],
+        edits: vec![edit],
         lasting_fix: LastingFix {
             cmake: format!("target_link_libraries(<the target that makes {user}> PUBLIC {name})"),
             bazel: format!("put {name} in the deps of the rule that makes {user}"),
@@ -69,4 +55,51 @@ fn repeat<'a>(context: &Context<'a, '_>, library: &'a File, need: &Need<'a>) -> 
         },
         warning: None,
     }
+}
+
+fn grouped(archives: &[&File], at: &Entry) -> Vec<OsString> {
+    let paths = archives.iter().flat_map(|file| spell(file, at.state, false));
+    // gold refuses a group inside a group.
+    let [open, close] = ["--start-group", "--end-group"].map(|it| (!at.in_group).then(|| it.into()));
+    open.into_iter().chain(paths).chain(close).collect()
+}
+
+/// The archives by which `library` leads to `user`, both included; none if it does not.
+fn cycle_through<'a>(link: &Resolution<'a>, library: &File, user: &File) -> Vec<&'a File> {
+    let inputs = &link.inputs.files;
+    let index_of = |file: &File| inputs.iter().position(|input| input.file.is(file));
+    let mut calls = BTreeSet::new();
+    for unit in link.objects().map(|(_, unit)| unit).filter(|unit| unit.source.member.is_some()) {
+        let definers = unit.elf.symbols().filter(|it| it.is_needed()).filter_map(|it| link.definer(it.name));
+        let members = definers.map(|it| &link.units[it]).filter(|it| it.source.member.is_some());
+        calls.extend(members.map(|definer| (unit.input, definer.input)));
+    }
+    let first_mention = |input: usize| index_of(inputs[input].file);
+    let calls = calls.into_iter().filter_map(|(from, to)| first_mention(from).zip(first_mention(to)));
+    let forwards: Vec<_> = calls.collect();
+    let backwards: Vec<_> = forwards.iter().map(|&(from, to)| (to, from)).collect();
+    let (called, calling) = (reached(index_of(library), &forwards), reached(index_of(user), &backwards));
+    called.intersection(&calling).map(|&input| inputs[input].file).collect()
+}
+
+fn reached(start: Option<usize>, edges: &[(usize, usize)]) -> BTreeSet<usize> {
+    let (mut seen, mut pending) = (BTreeSet::new(), Vec::from_iter(start));
+    while let Some(next) = pending.pop() {
+        if seen.insert(next) {
+            pending.extend(edges.iter().filter(|edge| edge.0 == next).map(|edge| edge.1));
+        }
+    }
+    seen
+}
+
+/// Whether one of `archives` would still be needed after `edit`.
+fn leaves_needs<'a>(link: &Resolution<'a>, edit: &Edit, archives: &[&'a File]) -> bool {
+    let mut args = link.line.args.clone();
+    let new = edit.with.iter().filter_map(|arg| if let Arg::Text(text) = arg { Some(text.clone()) } else { None });
+    args.splice(edit.range.clone(), new);
+    link.with_args(args).is_ok_and(|trial| {
+        let needs = needs::find(&trial);
+        let wanted = Wanted::new(&needs);
+        archives.iter().any(|archive| wanted.met_by(archive, link.store).is_some())
+    })
 }

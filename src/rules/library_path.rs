@@ -4,8 +4,8 @@ use super::placement::{after_user, append_rpath, missing_rpath, spell, under};
 use super::supply::{Kinds, home_of};
 use super::{Context, Proposal, Rule};
 use crate::cuda::libraries::{self, CudaLibrary};
-use crate::frontend::{Item, Name};
-use crate::inputs::{Contents, File, Library};
+use crate::frontend::{Entry, Item, Name};
+use crate::inputs::{Contents, File, Hints, Input, Library, Process, is_system_input};
 use crate::plan::{Edit, LastingFix, Repair};
 use crate::report::Diagnostic;
 use crate::resolve::Flavor;
@@ -18,21 +18,21 @@ pub const RULE: Rule = Rule { repair, review, ..Rule::named("library-path") };
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     if context.link.inputs.missing.is_empty() {
-        return Ok(lost_dependencies(context).find_map(|lost| supply_dependency(context, lost)));
+        let mut lost = lost_dependencies(context).into_iter().chain(lost_at_load(context));
+        return Ok(lost.find_map(|lost| supply_dependency(context, lost)));
     }
     Ok(unfound(context).find_map(|(entry, name, library)| supply_input(context, entry, name, library)))
 }
 
 fn review(context: &Context) -> Vec<Diagnostic> {
-    let explain = |message: String, library: &CudaLibrary| {
+    let explain = |message: String, library: &'static CudaLibrary| {
         Diagnostic::on_failure(message)
             .details(context.searched_for(library))
             .help("install it, or set CUDALD_TOOLKIT to an install that has it")
     };
     let inputs = unfound(context)
         .map(|(_, name, library)| explain(format!("-l{} is in none of the CUDA installs found", show(name)), library));
-    let dependencies = lost_dependencies(context).map(|(user, soname, library)| {
-        let chain = context.link.process().chain(user);
+    let dependencies = lost_dependencies(context).into_iter().map(|Lost { chain, soname, library, .. }| {
         explain(format!("{chain} needs {}, which is not found", show(os(soname))), library)
     });
     inputs.chain(dependencies).collect()
@@ -45,22 +45,61 @@ fn unfound<'r>(context: &Context<'_, 'r>) -> impl Iterator<Item = (usize, &'r Os
     })
 }
 
-type Lost<'a> = (usize, &'a [u8], &'static CudaLibrary);
+/// A CUDA library that a shared library depends on and that is not found.
+struct Lost<'a> {
+    soname: &'a [u8],
+    library: &'static CudaLibrary,
+    user: &'a File,
+    /// The library on the line that leads to `user`.
+    root: &'a File,
+    chain: String,
+}
 
 /// A shared library's own dependencies are found when a program is linked against it. Only
 /// GNU ld wants the driver then; any other linker leaves it to the machine that has the GPU.
-fn lost_dependencies<'a>(context: &Context<'a, '_>) -> impl Iterator<Item = Lost<'a>> {
-    let line = &context.link.line;
-    let applies = !line.options.shared && !line.options.allow_shlib_undefined;
-    let lost = context.link.process().lost.iter().filter(move |_| applies);
-    let lost = lost.filter_map(|&(user, soname)| Some((user, soname, libraries::of_file(path(soname))?)));
-    lost.filter(|&(user, _, library)| {
-        let calls_it = || {
-            let mut symbols = context.link.process().libraries[user].elf.symbols();
-            symbols.any(|it| it.is_needed() && libraries::suggest(it.name).contains(&library))
+fn lost_dependencies<'a>(context: &Context<'a, '_>) -> Vec<Lost<'a>> {
+    let (line, process) = (&context.link.line, context.link.process());
+    let mut lost = lost_in(process);
+    lost.retain(|Lost { soname, library, .. }| {
+        let is_called = || {
+            let mut symbols = process.users_of(soname).flat_map(|user| user.elf.symbols());
+            symbols.any(|it| it.is_needed() && libraries::suggest(it.name).contains(library))
         };
-        !library.is_driver() || line.flavor == Flavor::Bfd && calls_it()
-    })
+        let applies = !line.options.shared && !line.options.allow_shlib_undefined;
+        applies && (!library.is_driver() || line.flavor == Flavor::Bfd && is_called())
+    });
+    lost
+}
+
+/// What the libraries that cudald has added need and the loader will not find, although the
+/// linker does: a RUNPATH serves only the output's own dependencies.
+fn lost_at_load<'a>(context: &Context<'a, '_>) -> Vec<Lost<'a>> {
+    let link = context.link;
+    let is_added = |file: &File| {
+        let mut mentions = link.inputs.files.iter().filter(|input| input.file.is(file));
+        let spelling = |input: &Input| &link.line.args[link.line.entries[input.entry].span.clone()];
+        mentions.all(|input| !spelling(input).iter().all(|arg| context.original.contains(arg)))
+    };
+    if link.line.args == context.original {
+        return Vec::new();
+    }
+    let roots = link.kept_libraries().map(|unit| Library::new(unit.source.file, unit.elf));
+    let mut lost = lost_in(&Process::load(roots.collect(), &Hints::default(), link.store));
+    lost.retain(|lost| !lost.library.is_driver() && is_added(lost.root));
+    lost
+}
+
+fn lost_in<'a>(process: &Process<'a>) -> Vec<Lost<'a>> {
+    let lost = process.lost.iter().filter_map(|&(user, soname)| {
+        Some(Lost {
+            soname,
+            library: libraries::of_file(path(soname))?,
+            user: process.libraries[user].file,
+            root: process.ancestry(user).last()?.file,
+            chain: process.chain(user),
+        })
+    });
+    lost.collect()
 }
 
 fn supply_input<'a>(
@@ -78,7 +117,9 @@ fn supply_input<'a>(
     let file = context.suppliers(library, kinds, None).find(|file| {
         let file_name = base_name(&file.path);
         let stem = libraries::split_file_name(file_name).map(|(stem, _)| stem);
-        exact.map_or(stem == Some(name.as_bytes()) || name == library.name, |exact| exact == file_name)
+        exact.map_or(stem == Some(name.as_bytes()) || name == library.name, |exact| {
+            exact == file_name || soname_of(file) == Some(exact)
+        })
     })?;
     let edit = match in_script {
         true => Edit::insert(entry.span.start, vec![prefixed("-L", file.path.parent()?).into()]),
@@ -90,31 +131,30 @@ fn supply_input<'a>(
     is_new.then(|| finish(context, file, edit, summary, json!(unicode(prefixed("-l", name)))))
 }
 
-fn supply_dependency<'a>(context: &Context<'a, '_>, (user, soname, library): Lost<'a>) -> Option<Repair<'a>> {
+fn soname_of(file: &File) -> Option<&[u8]> {
+    match file.contents() {
+        Contents::Shared(elf) => Some(Library::new(file, elf).soname()),
+        _ => None,
+    }
+}
+
+fn supply_dependency<'a>(context: &Context<'a, '_>, lost: Lost<'a>) -> Option<Repair<'a>> {
+    let Lost { soname, library, user, .. } = lost;
     let link = context.link;
-    let process = link.process();
-    let has_soname =
-        |file: &&File| matches!(file.contents(), Contents::Shared(elf) if Library::new(file, elf).soname() == soname);
+    let beside_user = context.files_in(&home_of(user)?, library, Kinds::Shared);
     // The soname says which release is wanted, so every install is a candidate.
-    let mut homes = std::iter::once(home_of(process.libraries[user].file)?)
-        .chain(context.installs().flat_map(|install| install.library_dirs()));
-    let file = homes.find_map(|home| context.suppliers(library, Kinds::Shared, Some(home)).find(has_soname))?;
-    let last_library = link.kept_libraries().map(|unit| link.inputs.files[unit.input].entry);
-    let last_library = last_library.filter(|&entry| match &link.line.entries[entry].item {
-        Item::Input(name) => !crate::inputs::is_system_input(name),
-        _ => true,
-    });
+    let mut files = beside_user.into_iter().chain(context.all_files(library, Kinds::Shared));
+    let file = files.find(|file| soname_of(file) == Some(soname))?;
+    // Last of all, it takes no symbol from another library, such as a static runtime.
+    let is_own = |entry: &Entry| matches!(&entry.item, Item::Input(name) if !is_system_input(name));
+    let last = link.line.entries.iter().rposition(is_own)?;
     // A RUNPATH serves only the output's own dependencies, so the library has to become one.
-    let edit = after_user(link, last_library.max()?, |at| match library.is_driver() {
+    let edit = after_user(link, last, |at| match library.is_driver() {
         true => under(&["--as-needed"], spell(file, at.state, false)),
         false => spell(file, at.state, true),
     });
-    let summary = format!(
-        "{} needs {}, which is not found; using {}",
-        process.libraries[user].label(),
-        show(os(soname)),
-        show(&file.path)
-    );
+    let summary =
+        format!("{} needs {}, which is not found; using {}", show(&user.path), show(os(soname)), show(&file.path));
     Some(finish(context, file, edit, summary, json!(unicode(os(soname)))))
 }
 

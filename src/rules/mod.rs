@@ -19,6 +19,7 @@ pub mod shared_modules;
 mod stale_device_link;
 mod supply;
 mod survey;
+mod unmet_needs;
 
 pub use driver_stub::{is_stubs_dir, version_introducing};
 

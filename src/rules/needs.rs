@@ -2,11 +2,15 @@
 
 use crate::cuda::libraries::{self, CudaLibrary, is_cuda_symbol, is_registration_symbol};
 use crate::cuda::module::WRAPPERS;
-use crate::inputs::{Contents, File, Source, Store};
-use crate::resolve::{Resolution, Strength};
-use crate::text::demangle;
+use crate::frontend::Name;
+use crate::inputs::{Contents, File, Library, Source, Store, is_system_input};
+use crate::resolve::{Resolution, Strength, Unit};
+use crate::text::{base_name, demangle, path};
 use foldhash::HashMap;
 use serde_json::{Value, json};
+
+/// Under mold, the first user of a member need not be what pulled it, so such chains can loop.
+const LONGEST_CHAIN: usize = 64;
 
 /// An unresolved symbol.
 #[derive(Clone)]
@@ -33,6 +37,14 @@ impl Need<'_> {
     /// Whether cudald should supply it even from a library that is not CUDA's.
     pub fn is_ours(&self) -> bool {
         self.of_cuda_code || is_cuda_symbol(self.symbol)
+    }
+
+    /// Whether it is cudald's business that `library` would meet it. A user's own library is the
+    /// linker's, even when it is device code that needs it.
+    pub fn concerns(&self, library: &File) -> bool {
+        libraries::of_file(&library.path).is_some()
+            || is_cuda_symbol(self.symbol)
+            || self.of_cuda_code && is_host_runtime(library)
     }
 
     /// `main.o needs cudaMalloc`
@@ -83,17 +95,13 @@ pub fn find<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
 }
 
 fn of_objects<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
-    let is_cuda_code = |unit: u32| {
-        let unit = &link.units[unit as usize];
-        libraries::of_file(&unit.source.file.path).is_some() || unit.elf.section(WRAPPERS).is_some()
-    };
     let mut cuda_code = HashMap::default();
     let open = link.symbols().filter(|(_, slot)| slot.definition.is_none() && !slot.assigned);
     open.filter(|(name, _)| !is_linker_defined(name) && !is_registration_symbol(name))
         .filter_map(|(symbol, slot)| {
             let (first, last) = slot.users?;
             let mut users = [last, first].into_iter();
-            let cuda_user = users.find(|&u| *cuda_code.entry(u).or_insert_with(|| is_cuda_code(u)));
+            let cuda_user = users.find(|&u| *cuda_code.entry(u).or_insert_with(|| serves_cuda(link, u)));
             let entry_of = |unit: u32| link.inputs.files[link.units[unit as usize].input].entry;
             Some(Need {
                 symbol,
@@ -107,17 +115,39 @@ fn of_objects<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
         .collect()
 }
 
+/// Whether a unit is CUDA code, or a member of the host's runtime libraries that CUDA code pulled.
+fn serves_cuda(link: &Resolution, unit: u32) -> bool {
+    let puller = |unit: &&Unit| {
+        let (first_user, _) = link.slot(unit.cause.filter(|_| is_host_runtime(unit.source.file))?).users?;
+        link.units.get(first_user as usize)
+    };
+    let mut chain = std::iter::successors(link.units.get(unit as usize), puller).take(LONGEST_CHAIN);
+    chain.any(|unit| libraries::of_file(&unit.source.file.path).is_some() || unit.elf.section(WRAPPERS).is_some())
+}
+
+/// glibc's `libc.so` and `libm.a` are scripts, which name files of other names.
+fn is_host_runtime(file: &File) -> bool {
+    let parts = ["libc_nonshared.", "libm-2.", "libmvec."];
+    parts.iter().any(|part| base_name(&file.path).starts_with(part.as_bytes()))
+        || is_system_input(&Name::Path(file.path.clone()))
+}
+
 /// The CUDA symbols that loaded libraries want and the output does not export.
 fn of_libraries<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
     let process = link.process();
     // What a lost dependency would have defined cannot be known.
-    let is_whole = |index: usize| process.lost.iter().all(|&(user, _)| user != index);
+    let may_be_lost = |library: &Library, symbol: &[u8]| {
+        process.lost.iter().any(|&(_, soname)| match libraries::of_file(path(soname)) {
+            Some(lost) => libraries::suggest(symbol).contains(&lost),
+            None => library.dynamic.needed.contains(&soname),
+        })
+    };
     let mut entries: Vec<_> = link.kept_libraries().map(|u| link.inputs.files[u.input].entry).collect();
     let mut needs = Vec::new();
     for (index, library) in process.libraries.iter().enumerate() {
         entries.extend(library.parent.map(|parent| entries[parent]));
         let wanted = library.elf.symbols().filter(|s| s.is_needed() && is_cuda_symbol(s.name));
-        for symbol in wanted.filter(|_| is_whole(index)) {
+        for symbol in wanted.filter(|symbol| !may_be_lost(library, symbol.name)) {
             let slot = link.slot(symbol.name);
             let in_output = slot.definition.is_some_and(|(_, it)| it != Strength::Shared);
             if !in_output || slot.hidden {
@@ -156,16 +186,19 @@ impl<'n, 'a> Wanted<'n, 'a> {
         if self.0.is_empty() {
             return None;
         }
-        let names: Vec<_> = match file.contents() {
-            Contents::Archive(archive) => archive.definitions(store).iter().map(|it| it.0).collect(),
-            Contents::Shared(elf) | Contents::Object(elf) => {
-                let definitions = elf.symbols().filter(|it| it.is_defined() && !it.versioned);
-                definitions.map(|symbol| symbol.name).collect()
-            }
-            Contents::Other => Vec::new(),
-        };
-        let met = names.into_iter().filter_map(|name| self.0.get(name).copied());
+        let met = definitions(file, store).into_iter().filter_map(|name| self.0.get(name).copied());
         // A public name makes the better evidence.
         met.max_by_key(|need| (need.entry, is_cuda_symbol(need.symbol), std::cmp::Reverse(need.symbol)))
+    }
+}
+
+/// The symbols that `file` offers to a link.
+pub fn definitions<'a>(file: &'a File, store: &'a Store) -> Vec<&'a [u8]> {
+    match file.contents() {
+        Contents::Archive(archive) => archive.definitions(store).iter().map(|it| it.0).collect(),
+        Contents::Shared(elf) | Contents::Object(elf) => {
+            elf.symbols().filter(|it| it.is_defined() && !it.versioned).map(|symbol| symbol.name).collect()
+        }
+        Contents::Other => Vec::new(),
     }
 }

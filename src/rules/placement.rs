@@ -5,7 +5,8 @@ use crate::cuda::libraries::{self, CudaLibrary};
 use crate::frontend::{Entry, Item, Name, State};
 use crate::inputs::{Contents, File, Library, is_startup_file, is_system_input};
 use crate::plan::{Arg, Edit};
-use crate::resolve::Resolution;
+use crate::resolve::{Flavor, Resolution};
+use crate::settings::variable;
 use crate::text::{base_name, path};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -56,7 +57,14 @@ pub fn missing_rpath(link: &Resolution, file: &File) -> Option<PathBuf> {
 
 /// The edit that appends `-rpath dir`, after the user's own so that theirs win.
 pub fn append_rpath<'a>(link: &Resolution, dir: &Path) -> Edit<'a> {
-    Edit::insert(link.line.args.len(), vec!["-rpath".into(), dir.into()])
+    let dirs = implied_rpath(link).into_iter().chain([dir.into()]);
+    Edit::insert(link.line.args.len(), dirs.flat_map(|dir| ["-rpath".into(), dir.into()]).collect())
+}
+
+/// `LD_RUN_PATH`, which GNU ld takes for the run path only as long as the line has no `-rpath`.
+pub fn implied_rpath(link: &Resolution) -> Option<OsString> {
+    let applies = link.line.flavor == Flavor::Bfd && link.line.options.rpaths.is_empty();
+    variable("LD_RUN_PATH").filter(|_| applies)
 }
 
 /// Inserts what `spelling` gives after the entry `user`: directly, or later if that leaves

@@ -1,11 +1,13 @@
 //! Where a CUDA library that is not on the line may come from.
 
 use super::Context;
-use crate::cuda::discovery::is_system_dir;
-use crate::cuda::install::{Install, distinct, runtime_version};
+use crate::cuda::Version;
+use crate::cuda::discovery::{FROM_LINE, is_system_dir, major_in_name};
+use crate::cuda::install::{Install, distinct};
 use crate::cuda::libraries::{self, CudaLibrary};
-use crate::inputs::File;
-use crate::text::{list, show};
+use crate::inputs::{Contents, Elf, File, Store, system_dirs};
+use crate::text::{list, path, show};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 /// Which kinds of library will do, best first.
@@ -31,6 +33,11 @@ impl Kinds {
 /// The directory that a file really lies in.
 pub fn home_of(file: &File) -> Option<PathBuf> {
     Some(file.path.canonicalize().ok()?.parent()?.to_owned())
+}
+
+/// Whether `file` is a static library.
+pub fn is_archive(file: &File) -> bool {
+    matches!(file.contents(), Contents::Archive(_))
 }
 
 impl<'a> Context<'a, '_> {
@@ -62,60 +69,125 @@ impl<'a> Context<'a, '_> {
         self.discovery.installs(distinct(named.chain(searched.cloned())))
     }
 
-    /// The directories that may hold `library`, best first, starting with `near`.
-    fn supply_dirs(&self, library: &CudaLibrary, near: Option<PathBuf>) -> impl Iterator<Item = PathBuf> {
-        let (pinned, is_driver) = (self.discovery.is_pinned(), library.is_driver());
-        let comes_first = move |install: &Install| pinned || is_driver || install.origin == "link line";
+    /// The directories that may hold `library`, best first.
+    fn supply_dirs(&self, library: &CudaLibrary, near: Option<PathBuf>) -> impl Iterator<Item = SupplyDir> {
+        let is_driver = library.is_driver();
         let dirs = move |install: Install| {
             let dirs = install.library_dirs().into_iter();
             dirs.map(move |dir| if is_driver { dir.join("stubs") } else { dir })
         };
-        let searched = self.link.inputs.search.dirs().iter();
-        let searched = searched.chain(crate::inputs::system_dirs()).filter_map(|dir| dir.canonicalize().ok());
-        let major = self.wanted_major().filter(|_| !pinned && !is_driver);
-        let others = self.installs().take_while(comes_first).flat_map(dirs);
-        let others = others.chain(searched).chain(self.installs().skip_while(comes_first).flat_map(dirs));
-        let others = others.filter(move |dir| major.zip(self.major_in(dir)).is_none_or(|(a, b)| a == b));
-        let mut seen = std::collections::HashSet::new();
-        let all = near.filter(|_| !is_driver).into_iter().chain(others);
-        all.filter(move |dir| (is_driver || !dir.ends_with("stubs")) && seen.insert(dir.clone()))
+        let pinned = self.discovery.is_pinned();
+        let is_pointed_to = move |install: &Install| pinned || install.origin == FROM_LINE;
+        let pointed_to = self.installs().take_while(is_pointed_to).flat_map(dirs);
+        let elsewhere = move || self.installs().skip_while(is_pointed_to).flat_map(dirs);
+        let is_new_enough = move |dir: &PathBuf| {
+            let versions = self.discovery.release_in(dir).1.zip(self.objects_release());
+            versions.is_none_or(|(runtime, objects)| runtime >= objects)
+        };
+
+        let searched = self.link.inputs.search.dirs().iter().filter_map(|dir| dir.canonicalize().ok());
+        let system = system_dirs().iter().filter_map(|dir| self.link.inputs.search.in_sysroot(dir).canonicalize().ok());
+        // A machine's own driver is the last resort, since a stub asks nothing of the machine.
+        let searched_early = searched.clone().filter(move |dir| match is_driver {
+            true => dir.ends_with("stubs"),
+            false => !is_system_dir(dir),
+        });
+        let others = searched_early.chain(elsewhere().filter(is_new_enough)).chain(searched).chain(system);
+
+        let near = near.filter(|_| !is_driver).map(|path| SupplyDir { path, any_release: true });
+        let pointed_to = pointed_to.map(move |path| SupplyDir { path, any_release: pinned || is_driver });
+        let others = others.chain(elsewhere()).map(move |path| SupplyDir { path, any_release: is_driver });
+        let mut seen = HashSet::new();
+        let all = near.into_iter().chain(pointed_to).chain(others);
+        all.filter(move |dir| (is_driver || !dir.path.ends_with("stubs")) && seen.insert(dir.path.clone()))
     }
 
-    /// The files that could be added for `library`, best first.
+    /// The files of `library` in `dir` that are built for this link's machine, best first.
+    pub(super) fn files_in(&self, dir: &Path, library: &'static CudaLibrary, kinds: Kinds) -> Vec<&'a File> {
+        let files = self.discovery.libraries_in(dir);
+        let of_kind = move |&is_static: &bool| {
+            files.iter().filter(move |file| file.library == library && file.is_static == is_static)
+        };
+        let files = kinds.static_flags().iter().flat_map(of_kind);
+        files.filter_map(|file| self.link.store.open(&file.path).ok()).filter(|file| self.suits_machine(file)).collect()
+    }
+
+    /// Whether `file` is built for this link's machine, as far as one can tell.
+    pub(super) fn suits_machine(&self, file: &'a File) -> bool {
+        self.link.inputs.machine.zip(machine_of(file, self.link.store)).is_none_or(|(link, file)| link == file)
+    }
+
+    /// The files that could be added for `library`, best first, starting with those in `near`.
     pub(super) fn suppliers(
         &self,
         library: &'static CudaLibrary,
         kinds: Kinds,
         near: Option<PathBuf>,
     ) -> impl Iterator<Item = &'a File> {
+        let major = self.wanted_major();
         self.supply_dirs(library, near).flat_map(move |dir| {
-            let files = self.discovery.libraries_in(&dir);
-            let of_kind = move |&is_static: &bool| {
-                files.iter().filter(move |file| file.library == library && file.is_static == is_static)
-            };
-            let files = kinds.static_flags().iter().flat_map(of_kind);
-            files.filter_map(|file| self.link.store.open(&file.path).ok())
+            let files = self.files_in(&dir.path, library, kinds).into_iter();
+            files.filter(move |file| dir.any_release || self.is_for(major, file))
         })
     }
 
-    /// Where [`Self::suppliers`] looks, for messages.
-    pub(super) fn searched_for(&self, library: &CudaLibrary) -> Vec<String> {
-        let dirs = self.supply_dirs(library, None).filter(|dir| dir.is_dir());
-        vec![
-            format!("directories searched: {}", list(dirs.map(show))),
+    /// Every file of `library` on this machine, whatever its release.
+    pub(super) fn all_files(&self, library: &'static CudaLibrary, kinds: Kinds) -> impl Iterator<Item = &'a File> {
+        self.supply_dirs(library, None).flat_map(move |dir| self.files_in(&dir.path, library, kinds))
+    }
+
+    /// Where [`Self::suppliers`] looks and what it passes over, for messages.
+    pub(super) fn searched_for(&self, library: &'static CudaLibrary) -> Vec<String> {
+        let dirs = self.supply_dirs(library, None).map(|dir| dir.path);
+        let dirs = dirs.filter(|dir| !self.discovery.libraries_in(dir).is_empty());
+        let dirs: Vec<_> = dirs.map(show).chain(["the link's and the system's library directories".into()]).collect();
+        let mut lines = vec![
+            format!("looked in: {}", list(dirs)),
             format!("toolkits sought in: {}", self.discovery.places_searched()),
-        ]
+        ];
+        let usable: Vec<_> = self.suppliers(library, Kinds::SharedThenStatic, None).collect();
+        let mut all = self.all_files(library, Kinds::SharedThenStatic);
+        let passed_over = all.find(|file| !usable.iter().any(|it| it.is(file))).zip(self.wanted_major());
+        lines.extend(passed_over.map(|(file, major)| format!("{} is not for CUDA {major}", show(&file.path))));
+        lines
     }
 
-    /// The CUDA major version that additions must share: the runtime's, else the objects'.
+    fn is_for(&self, major: Option<u32>, file: &File) -> bool {
+        major.is_none_or(|major| self.discovery.major_of(&file.path).is_none_or(|it| it == major))
+    }
+
+    fn objects_release(&self) -> Option<Version> {
+        Some(self.survey().newest_object(self.link)?.1)
+    }
+
+    /// The soname by which a shared library asks for `library` in vain.
+    pub(super) fn lost_soname(&self, library: &CudaLibrary) -> Option<&'a [u8]> {
+        let mut sonames = self.link.process().lost.iter().map(|&(_, soname)| soname);
+        sonames.find(|soname| libraries::of_file(path(soname)) == Some(library))
+    }
+
+    /// The CUDA major version that additions must share: the runtime's, else the objects', else
+    /// that of the other libraries.
     fn wanted_major(&self) -> Option<u32> {
-        let runtime = libraries::named(b"cudart").and_then(|runtime| self.present(runtime));
-        let of_objects = || Some(self.survey().newest_object(self.link)?.1.major);
-        runtime.and_then(|file| runtime_version(&file.path).0).or_else(of_objects)
+        let runtime = libraries::named(b"cudart")?;
+        let major_of = |file: &File| self.discovery.major_of(&file.path);
+        (self.present(runtime).and_then(major_of))
+            .or_else(|| major_in_name(path(self.lost_soname(runtime)?)))
+            .or_else(|| Some(self.objects_release()?.major))
+            .or_else(|| self.cuda_inputs().filter(|(it, _)| !it.is_driver()).find_map(|(_, file)| major_of(file)))
     }
+}
 
-    fn major_in(&self, dir: &Path) -> Option<u32> {
-        let mut runtimes = self.discovery.libraries_in(dir).iter().filter(|it| it.library.is_runtime());
-        runtimes.find_map(|file| runtime_version(&file.path).0)
+struct SupplyDir {
+    path: PathBuf,
+    /// Its files need not be for the link's CUDA major version.
+    any_release: bool,
+}
+
+fn machine_of<'a>(file: &'a File, store: &'a Store) -> Option<u16> {
+    match file.contents() {
+        Contents::Shared(elf) | Contents::Object(elf) => Some(elf.machine()),
+        Contents::Archive(archive) => Some(Elf::parse(archive.members(store).next()??.data)?.machine()),
+        Contents::Other => None,
     }
 }
