@@ -1,3 +1,34 @@
-pub fn tests() -> Vec<crate::harness::Test> {
-    Vec::new()
+//! The rules for CUDA's host libraries, and the search for toolkits.
+
+mod as_needed;
+mod checks;
+mod discovery;
+mod driver;
+mod field;
+mod healthy;
+mod missing;
+mod mock;
+mod order;
+mod path;
+mod shuffled;
+mod unmet;
+mod versions;
+
+use crate::harness::Test;
+
+pub fn tests() -> Vec<Test> {
+    let groups = [
+        field::tests(),
+        as_needed::tests(),
+        order::tests(),
+        missing::tests(),
+        unmet::tests(),
+        path::tests(),
+        driver::tests(),
+        versions::tests(),
+        healthy::tests(),
+        shuffled::tests(),
+        discovery::tests(),
+    ];
+    groups.into_iter().flatten().collect()
 }
