@@ -2,6 +2,7 @@
 
 use super::select::needs_of;
 use super::{by_name, explain};
+use crate::cuda::discovery::FROM_LINE;
 use crate::cuda::module::common_targets;
 use crate::cuda::{Arch, Module, Toolkit};
 use crate::report::Diagnostic;
@@ -90,7 +91,7 @@ pub fn choose_toolkit<'a>(context: &Context<'a, '_>, modules: &[Module]) -> Resu
         let (linked, dropped): (Vec<_>, Vec<_>) = targets.iter().partition(|&&it| toolkit.version.links(it));
         // A later major version writes cubins that the objects' own driver may not load.
         let is_foreign =
-            newest.is_some_and(|(_, it)| it.major != toolkit.version.major) && install.origin != "link line";
+            newest.is_some_and(|(_, it)| it.major != toolkit.version.major) && install.origin != FROM_LINE;
         if newest.is_some_and(|(_, version)| version > toolkit.version) {
             too_old.push(toolkit);
         } else if linked.is_empty() {

@@ -6,8 +6,8 @@ mod kernels;
 mod needs;
 
 pub use bench::{Bench, Run};
-pub use kernels::Loaded;
-pub use needs::{Cuda, LINKERS, TOOLKITS, project_dir};
+
+pub use needs::{LINKERS, TOOLKITS, project_dir};
 
 use libtest_mimic::{Arguments, Trial};
 
