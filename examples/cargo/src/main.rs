@@ -1,0 +1,7 @@
+unsafe extern "C" {
+    safe fn compute() -> i32;
+}
+
+fn main() {
+    println!("{}", compute());
+}

@@ -1,0 +1,5 @@
+#include <iostream>
+
+extern "C" int compute();
+
+int main() { std::cout << compute() << '\n'; }

@@ -1,0 +1,3 @@
+int compute(void);
+
+int library_answer(void) { return compute(); }
