@@ -4,6 +4,7 @@ mod cache;
 mod check;
 mod doctor;
 mod extract;
+mod man;
 mod question;
 mod route;
 mod setup;
@@ -24,15 +25,14 @@ cudald [--dry-run] TOOL ARGS...    link with g++, gfortran, clang, nvcc, ld, ...
        cudald [--dry-run] ARGS...         stand in for $CC or $LD
        cudald COMMAND";
 
-const EXAMPLES: &str = "\
-Examples:
+const EXAMPLES: &str = "  \
   cudald g++ main.o libvendor.a -lcudart    mend one link
   cudald --dry-run g++ main.o libvendor.a   show what would change, and the lasting fix
   cudald run -- make -j8                    mend every link of a build
   cmake -DCMAKE_LINKER=cudald -DCMAKE_PROJECT_INCLUDE=\"$(cudald cmake)\" ..
-  cudald check --arch sm_90 app             audit a built program
+  cudald check --arch sm_90 app             audit a built program";
 
-Environment:
+const ENVIRONMENT: &str = "  \
   CUDALD_DRY_RUN=1           as --dry-run
   CUDALD_LOG=FILE            append one JSON line for each rewritten link
   CUDALD_TOOLKIT=DIR         use this CUDA toolkit and no other
@@ -43,7 +43,8 @@ Environment:
 
 /// A linker wrapper that mends CUDA links, or says why it cannot
 #[derive(Parser)]
-#[command(name = "cudald", version, override_usage = USAGE, after_help = EXAMPLES, arg_required_else_help = true)]
+#[command(name = "cudald", version, override_usage = USAGE, arg_required_else_help = true)]
+#[command(after_help = format!("Examples:\n{EXAMPLES}\n\nEnvironment:\n{ENVIRONMENT}"))]
 struct Cli {
     /// Print the findings and the rewritten commands, and write no output
     #[arg(long)]
@@ -56,6 +57,10 @@ struct Cli {
 enum Command {
     /// Run a build with every link going through cudald
     Run {
+        /// Print what would become of each link, and run none
+        #[arg(long)]
+        dry_run: bool,
+        /// The build's command, such as: make -j8
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
@@ -100,7 +105,7 @@ enum Command {
 pub fn run(args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
     let mut text = Vec::new();
     match Cli::parse_from(std::iter::once("cudald".into()).chain(args)).command {
-        Command::Run { command } => return route::run(&command, settings),
+        Command::Run { dry_run, command } => return route::run(&command, dry_run, settings),
         Command::Check { arch, kernels, json, files } => return Ok(check::run(&files, arch, kernels, json)),
         Command::Doctor => return doctor::run(settings),
         Command::Env => route::print_env(settings)?,
@@ -108,7 +113,7 @@ pub fn run(args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
         Command::InstallShims { dir } => setup::install_shims(&dir)?,
         Command::Cache { action } => cache::run(action.unwrap_or_default(), settings)?,
         Command::Completions { shell } => clap_complete::generate(shell, &mut Cli::command(), "cudald", &mut text),
-        Command::Man => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
+        Command::Man => man::render(&mut text)?,
         Command::Extract { file, module, output } => extract::run(&file, &module, &output)?,
     }
     report::print(text);

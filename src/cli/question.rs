@@ -5,26 +5,17 @@ use super::Cli;
 use crate::execute::process;
 use crate::frontend::{Question, Tool};
 use crate::report;
-use crate::settings::variable;
-use crate::text::{base_name, os};
 use anyhow::Result;
 use clap::CommandFactory;
 use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 /// Answers `question`, which `args` spell.
 pub fn answer(question: Question, args: &[OsString]) -> Result<ExitCode> {
-    let tools: &[&str] = match (names_cudald("CC") || names_cudald("CXX"), names_cudald("LD")) {
-        _ if std::io::stdout().is_terminal() => &[],
-        (true, false) => &["cc"],
-        (false, true) => &["ld"],
-        _ if question == Question::Help => &["ld"],
-        // CMake asks its linker with -v, and Meson its compiler with --version.
-        _ if args[0] == "-v" => &["ld", "cc"],
-        _ => &["cc", "ld"],
-    };
+    let is_person = std::io::stdout().is_terminal();
+    let option = args.first().map(OsString::as_os_str).unwrap_or_default();
+    let tools = if is_person { &[] } else { question.meant_for(option) };
     if question == Question::Help {
         let _ = Cli::command().print_help();
     }
@@ -34,13 +25,9 @@ pub fn answer(question: Question, args: &[OsString]) -> Result<ExitCode> {
         }
         let _ = process::run(&mut tool.command(args));
     }
-    if question == Question::Version {
+    // libtool would take a version 0.x after -v for an ancient ld, and do without version scripts.
+    if question == Question::Version && (is_person || option != "-v") {
         report::print(Cli::command().render_version());
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn names_cudald(name: &str) -> bool {
-    let value = variable(name).unwrap_or_default();
-    value.as_bytes().split(|&byte| byte == b' ').any(|word| base_name(os(word)) == b"cudald")
 }

@@ -4,26 +4,30 @@ use crate::execute::scratch::Scratch;
 use crate::execute::{cannot_run, process, shims, steer};
 use crate::report::tally::{Outcome, Tally};
 use crate::report::{self, Diagnostic};
-use crate::settings::{DRY_RUN, Settings};
+use crate::settings::{DRY_RUN, Settings, variable};
 use crate::text::{count, quote};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
-pub fn run(words: &[OsString], settings: &Settings) -> Result<ExitCode> {
+/// clang applies the edits in this variable to its own arguments.
+const CLANG_EDITS: &str = "CCC_OVERRIDE_OPTIONS";
+
+pub fn run(words: &[OsString], dry_run: bool, settings: &Settings) -> Result<ExitCode> {
     let (program, args) = words.split_first().context("no command to run")?;
     let scratch = Scratch::default();
     let mut command = Command::new(program);
-    // A build may remember the directory, so it has to last.
-    command.args(args).env("COMPILER_PATH", shims::compiler_path(&shims::lasting_linker_dir(settings)?, &[]));
-    command.envs(settings.dry_run.then_some((DRY_RUN, "1")));
+    command.args(args).envs(routing(settings)?);
+    command.envs((dry_run || settings.dry_run).then_some((DRY_RUN, "1")));
     let tally = steer::keep_tally(&mut command, &scratch)?;
     let status = process::run(&mut command).map_err(|error| cannot_run(&command, error))?;
     let tally = Tally::read(&tally);
     drop(scratch);
     match (tally.seen(), tally.count(Outcome::Mended), tally.count(Outcome::Refused)) {
         (0, ..) => report::emit(
-            &Diagnostic::warning("saw no links").help("if the build was not up to date, cudald doctor may show why"),
+            &Diagnostic::warning("saw no links")
+                .help("the build may be up to date, or call ld itself; cudald doctor tries your compilers"),
         ),
         (seen, mended, 0) => report::say(&format!("cudald: saw {}, mended {mended}", count(seen, "link"))),
         (seen, mended, refused) => {
@@ -34,7 +38,31 @@ pub fn run(words: &[OsString], settings: &Settings) -> Result<ExitCode> {
 }
 
 pub fn print_env(settings: &Settings) -> Result<()> {
-    let list = shims::compiler_path(&shims::lasting_linker_dir(settings)?, &[]);
-    report::print(format!("export COMPILER_PATH={}\n", quote(list)));
+    for (name, value) in routing(settings)? {
+        report::print(format!("export {name}={}\n", quote(value)));
+    }
     Ok(())
+}
+
+/// The variables that lead gcc and clang to cudald.
+fn routing(settings: &Settings) -> Result<Vec<(&'static str, OsString)>> {
+    // A build may remember the directory, so it has to last.
+    let dir = shims::lasting_linker_dir(settings)?;
+    for name in shims::other_linker_names() {
+        shims::install(&dir, &format!("{}{name}", shims::PREFIX))?;
+    }
+    let mut variables = vec![("COMPILER_PATH", shims::compiler_path(&dir, &[]))];
+    variables.extend(clang_edits(&dir).map(|edits| (CLANG_EDITS, edits.into())));
+    Ok(variables)
+}
+
+/// clang does not search for a linker that is given by path, so it is told to replace that path.
+/// The edits have no quoting, and a pattern cannot hold a slash.
+fn clang_edits(dir: &Path) -> Option<String> {
+    let shim = dir.join(shims::FOR_NAMED_LINKER);
+    let shim = shim.to_str().filter(|path| !path.contains([' ', '\\']))?;
+    let own = format!("s/^--ld-path=.+/--ld-path={shim}/ s/^-fuse-ld=[^[:alnum:]].*/-fuse-ld={shim}/");
+    // A leading # keeps clang from reporting each edit.
+    let earlier = variable(CLANG_EDITS).map_or(Some("#".into()), |edits| edits.into_string().ok())?;
+    Some(if earlier.contains(&own) { earlier } else { format!("{earlier} {own}") })
 }

@@ -1,11 +1,11 @@
 //! `cudald install-shims` and `cudald cmake`: writing out what build systems load.
 
 use crate::execute::shims::{self, GCC_LINKER, LINKER_NAMES};
-use crate::frontend::Tool;
+use crate::frontend::{Tool, is_cudald};
 use crate::report;
 use crate::settings::Settings;
 use crate::text::{list, show};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -13,6 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 const CMAKE_FILE: (&str, &str) = ("cudald.cmake", include_str!("../../shims/cudald.cmake"));
+const BAZEL_WRAPPER: &str = include_str!("../../shims/bazel-gcc");
 const OWN_NAMES: [&str; 4] = ["cudald-ld", "cudald-cc", "cudald-c++", "cudald-nvcc"];
 /// Installed only if the real one is there. Otherwise a configure script would find a tool that
 /// cannot work.
@@ -20,11 +21,22 @@ const COMPILERS: [&str; 8] = ["cc", "c++", "gcc", "g++", "gfortran", "clang", "c
 
 pub fn install_shims(dir: &Path) -> Result<()> {
     fs::create_dir_all(dir).with_context(|| format!("cannot make {}", show(dir)))?;
-    let present = LINKER_NAMES.into_iter().chain(COMPILERS).filter(|name| Tool::find_real(name.as_ref()).is_some());
-    let names: Vec<_> = present.chain([GCC_LINKER]).chain(OWN_NAMES).collect();
+    let is_present = |name: &&str| Tool::find_real(name.as_ref()).is_some();
+    let present = LINKER_NAMES.into_iter().chain(COMPILERS).filter(is_present);
+    let mut names: Vec<_> = present.chain([GCC_LINKER]).chain(OWN_NAMES).collect();
+    // The Bazel wrappers look for cudald beside themselves. It may be the program itself.
+    let own = dir.join("cudald");
+    names.extend((own.is_symlink() || !own.exists()).then_some("cudald"));
+    if let Some(taken) = names.iter().map(|name| dir.join(name)).find(|path| path.exists() && !is_cudald(path)) {
+        bail!("{} exists and is not a link to cudald; choose a directory for the shims alone", show(taken));
+    }
     names.iter().try_for_each(|name| shims::install(dir, name))?;
-    write_file(dir, CMAKE_FILE, 0o644)?;
-    report::print(format!("installed in {}: {}, {}\n", show(dir), list(names), CMAKE_FILE.0));
+    let files = [(CMAKE_FILE, 0o644), (("bazel-gcc", BAZEL_WRAPPER), 0o755), (("bazel-clang", BAZEL_WRAPPER), 0o755)];
+    for (file, mode) in files {
+        write_file(dir, file, mode)?;
+        names.push(file.0);
+    }
+    report::print(format!("installed in {}: {}\n", show(dir), list(names)));
     Ok(())
 }
 

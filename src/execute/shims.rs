@@ -2,8 +2,9 @@
 
 use super::scratch::{Scratch, private_dir, user_id};
 use crate::settings::{Settings, variable};
-use crate::text::show;
+use crate::text::{base_name, show};
 use anyhow::{Context, Result, ensure};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 use std::io::ErrorKind;
@@ -18,6 +19,8 @@ pub const GCC_LINKER: &str = "real-ld";
 /// Starts the names that only clang finds. Under the plain names, `gcc -print-prog-name=ld`
 /// would give a shim, and configure scripts would record it.
 pub const PREFIX: &str = "cudald-";
+/// Stands in for a linker that a clang line names by path.
+pub const FOR_NAMED_LINKER: &str = "cudald-ld.named";
 
 /// The path of this program.
 pub fn own_path() -> Result<PathBuf> {
@@ -34,7 +37,7 @@ pub fn install(dir: &Path, name: &str) -> Result<()> {
     let (link, own) = (dir.join(name), own_path()?);
     match fs::read_link(&link) {
         Ok(target) if target == own => return Ok(()),
-        Ok(target) if target.ends_with("cudald") => fs::remove_file(&link)?,
+        Ok(target) if base_name(&target).starts_with(b"cudald") => _ = fs::remove_file(&link),
         _ => {}
     }
     match symlink(&own, &link) {
@@ -51,8 +54,18 @@ pub fn install(dir: &Path, name: &str) -> Result<()> {
 fn install_linkers(dir: PathBuf) -> Result<PathBuf> {
     ensure!(fits_in_a_list(&dir), "COMPILER_PATH cannot hold {}", show(&dir));
     LINKER_NAMES.iter().try_for_each(|name| install(&dir, &format!("{PREFIX}{name}")))?;
-    install(&dir, GCC_LINKER)?;
+    [GCC_LINKER, FOR_NAMED_LINKER].iter().try_for_each(|name| install(&dir, name))?;
     Ok(dir)
+}
+
+/// The other linkers on `PATH` that clang's `-fuse-ld` can name, such as `ld.lld-14`.
+pub fn other_linker_names() -> BTreeSet<String> {
+    let search = variable("PATH").unwrap_or_default();
+    let entries = std::env::split_paths(&search).flat_map(fs::read_dir).flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    names
+        .filter(|name| name.starts_with("ld.") && !name.starts_with("ld.so") && !LINKER_NAMES.contains(&&**name))
+        .collect()
 }
 
 /// A private directory in `root` that belongs to this copy of cudald.

@@ -3,13 +3,14 @@
 
 use super::driver_line::DriverLine;
 use super::response::{self, Dialect};
-use super::{LinkLine, Tool, is_among};
+use super::tool::{DRIVERS, has_word, is_script};
+use super::{LinkLine, Tool};
 use crate::execute::scratch::Scratch;
 use crate::execute::{self, shims, steer};
 use crate::inputs::{may_involve_cuda, read_text};
 use crate::resolve::Flavor;
 use crate::settings::{NAMED_LINKER, Settings};
-use crate::text::{base_name, os, prefixed};
+use crate::text::prefixed;
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::Path;
@@ -49,9 +50,8 @@ fn approximate_ld_line(line: &DriverLine) -> Result<LinkLine> {
 }
 
 fn may_need_mending(tool: &Tool, line: &DriverLine, ld_line: &LinkLine) -> bool {
-    // A wrapper such as mpicc adds libraries of its own.
-    let mut parts = base_name(&tool.program).split(|&byte| byte == b'-');
-    let is_known = parts.any(|part| is_among(part, "cc c++ gcc g++ gfortran clang clang++"));
+    // A wrapper such as mpicc adds libraries of its own. Spack's and Cray's are scripts named cc.
+    let is_known = has_word(tool.program.as_os_str(), DRIVERS) && !is_script(&tool.program);
     // Build systems read the linker's path from -v, and must find the usual one there.
     let is_verbose = line.has("-v --verbose");
     !is_known && !is_verbose
@@ -68,14 +68,12 @@ fn mentions_cuda(source: &Path) -> bool {
 
 /// clang prefers `-B` and a linker given by path to `COMPILER_PATH`, so those need arguments.
 fn steered_clang(tool: &Tool, line: &DriverLine, mut args: Vec<OsString>, dir: &Path) -> Command {
-    let by_path = line.value_of("--ld-path=").map(|name| os(name).to_owned());
-    let by_kind = line.value_of("-fuse-ld=").filter(|kind| !is_among(kind, " ld bfd gold lld mold"));
-    let named = by_path.or(by_kind.map(|kind| prefixed(if kind.starts_with(b"/") { "" } else { "ld." }, os(kind))));
+    let named = line.named_linker();
     if !line.prefixes.is_empty() {
         args.insert(0, prefixed("-B", dir.join(shims::PREFIX)));
     }
     if named.is_some() {
-        args.push(prefixed("--ld-path=", dir.join(format!("{}ld", shims::PREFIX))));
+        args.push(prefixed("--ld-path=", dir.join(shims::FOR_NAMED_LINKER)));
     }
     let mut command = steer::steered(tool, &args, dir, &line.prefixes);
     command.envs(named.map(|name| (NAMED_LINKER, name)));

@@ -54,6 +54,10 @@ pub fn language_of(file: &OsStr) -> Option<Language> {
     languages.into_iter().find(|(_, extensions)| is_among(extension(file), extensions)).map(|(language, _)| language)
 }
 
+fn may_name_language(word: &[u8]) -> bool {
+    !word.starts_with(b"-") && !word.iter().any(|byte| b"./".contains(byte))
+}
+
 fn language_named(name: &[u8]) -> Option<Language> {
     match name {
         b"none" => None,
@@ -69,7 +73,7 @@ impl DriverLine {
     pub fn parse(args: &[OsString]) -> Self {
         let mut line = Self::default();
         let mut forced = None;
-        let mut args = args.iter();
+        let mut args = args.iter().peekable();
         while let Some(arg) = args.next() {
             let bytes = arg.as_bytes();
             if !matches!(bytes, [b'-', _, ..]) {
@@ -80,6 +84,10 @@ impl DriverLine {
                 continue;
             }
             line.flags.push(arg.clone());
+            // On a line that turns out to be ld's, -x stands alone.
+            if bytes == b"-x" && args.peek().is_some_and(|next| !may_name_language(next.as_bytes())) {
+                continue;
+            }
             let (name, value) = match is_among(bytes, WITH_VALUE).then(|| args.next()) {
                 Some(value) => (bytes, value.map_or(&[][..], |value| value.as_bytes())),
                 None => bytes.split_at(2),
@@ -109,6 +117,13 @@ impl DriverLine {
     /// The value of the last option that starts with `prefix`.
     pub fn value_of(&self, prefix: &str) -> Option<&[u8]> {
         self.flags.iter().rev().find_map(|flag| flag.as_bytes().strip_prefix(prefix.as_bytes()))
+    }
+
+    /// The linker that clang is told to run, unless it is one of the usual ones.
+    pub fn named_linker(&self) -> Option<OsString> {
+        let by_kind = self.value_of("-fuse-ld=").filter(|kind| !is_among(kind, " ld bfd gold lld mold"));
+        let by_kind = by_kind.map(|kind| prefixed(if kind.starts_with(b"/") { "" } else { "ld." }, os(kind)));
+        self.value_of("--ld-path=").map(|name| os(name).to_owned()).or(by_kind)
     }
 
     /// Whether it stops before the link.

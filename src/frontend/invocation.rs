@@ -1,19 +1,19 @@
 //! What a call of cudald asks for, told by its name and first arguments.
 
-use super::tool::{Tool, is_cudald, is_executable, is_launcher};
+use super::tool::{DRIVERS, Tool, has_word, is_cudald, is_executable, is_launcher};
 use super::{bare, driver_line, extension, is_among, real_linker};
 use crate::cuda::Discovery;
+use crate::execute::CannotRun;
 use crate::execute::shims::{GCC_LINKER, PREFIX};
 use crate::settings::Settings;
-use crate::text::{base_name, os};
+use crate::text::{base_name, os, show};
 use anyhow::Result;
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-const COMMANDS: &str = "run env cmake check doctor cache install-shims completions man extract help -h";
-const DRIVERS: &str = "cc c++ gcc g++ gfortran clang clang++";
+const COMMANDS: &str = "run env cmake check doctor cache install-shims completions man extract help";
 
 /// The kinds of tool that cudald stands in for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +38,30 @@ pub enum Invocation {
     StandIn(Role, Tool, Vec<OsString>),
 }
 
+impl Question {
+    /// The tools whose answer a build system expects when it asks with `option`.
+    pub fn meant_for(self, option: &OsStr) -> &'static [&'static str] {
+        let compiler: Option<&[&str]> = match (bare::is_named_by("CC"), bare::is_named_by("CXX")) {
+            (true, _) => Some(&["cc"]),
+            (false, true) => Some(&["c++"]),
+            (false, false) => None,
+        };
+        match (compiler, bare::is_named_by("LD")) {
+            (Some(compiler), false) => compiler,
+            (None, true) => &["ld"],
+            _ if self == Self::Help => &["ld"],
+            // CMake and libtool ask their linker with -v, and Meson its compiler with --version.
+            (None, _) if option == "-v" => &["ld"],
+            _ if option == "-v" => &["ld", "cc"],
+            _ => &["cc", "ld"],
+        }
+    }
+}
+
 impl Role {
     /// By a tool's name, which may carry a target and a version: `x86_64-linux-gnu-ld.gold`.
     fn of(name: &OsStr) -> Self {
-        let has = |words| base_name(name).split(|byte| b"-.".contains(byte)).any(|part| is_among(part, words));
+        let has = |words| has_word(name, words);
         if has("nvcc") {
             Self::Nvcc
         } else if has("ld lld gold mold") && !has(DRIVERS) {
@@ -65,7 +85,7 @@ impl Invocation {
         while let Some(first) = args.pop_front() {
             if first == "--dry-run" {
                 settings.dry_run = true;
-            } else if is_among(first.as_bytes(), COMMANDS) && !is_input(&first) {
+            } else if is_among(first.as_bytes(), COMMANDS) {
                 args.push_front(first);
                 return Ok(Self::Own(args.into()));
             } else if !names_a_tool(&first) {
@@ -76,13 +96,14 @@ impl Invocation {
             } else if let Some(name) = shim_name(&first) {
                 // A path is kept, unless it only leads to cudald.
                 let name = if first.as_bytes().contains(&b'/') && !is_cudald(first.as_ref()) { &first } else { name };
-                let tool = find(name, settings)?.launched_by(launchers);
+                let tool = find(name, settings).map_err(|error| as_typo(name).unwrap_or(error))?.launched_by(launchers);
                 return Ok(Self::StandIn(Role::of(name), tool, args.into()));
             }
         }
         let args = Vec::from(args);
         Ok(match args.iter().map(|arg| arg.as_bytes()).collect::<Vec<_>>()[..] {
-            [] => Self::Own(args),
+            // With a value, -h is ld's -soname.
+            [] | [b"-h"] => Self::Own(args),
             [b"--help"] => Self::Question(Question::Help, args),
             [b"--version" | b"-v"] => Self::Question(Question::Version, args),
             _ => {
@@ -97,7 +118,7 @@ impl Invocation {
 fn shim_name(program: &OsStr) -> Option<&OsStr> {
     let name = base_name(program);
     match name.strip_prefix(PREFIX.as_bytes()) {
-        Some(tool) if is_among(tool, DRIVERS) || Role::of(os(tool)) != Role::Driver => Some(os(tool)),
+        Some(tool) if has_word(os(tool), DRIVERS) || Role::of(os(tool)) != Role::Driver => Some(os(tool)),
         _ if name.starts_with(b"cudald") || name.is_empty() => None,
         _ => Some(os(name)),
     }
@@ -121,13 +142,20 @@ fn find(name: &OsStr, settings: &Settings) -> Result<Tool> {
     }
 }
 
+/// A missing program whose name is like no tool's is more likely a mistyped command.
+fn as_typo(name: &OsStr) -> Option<anyhow::Error> {
+    let is_tool = name.as_bytes().contains(&b'/') || Role::of(name) != Role::Driver || has_word(name, DRIVERS);
+    let message = format!("{} is not a command of cudald, a program on PATH or a file; see cudald --help", show(name));
+    (!is_tool).then(|| CannotRun(message).into())
+}
+
 /// Whether `arg` is a file that a link could take, as opposed to a program.
 fn is_input(arg: &OsStr) -> bool {
     let path = Path::new(arg);
     is_among(extension(arg), "o a so lo obj lib rlib lds")
         || memchr::memmem::find(base_name(arg), b".so.").is_some()
         || driver_line::language_of(arg).is_some()
-        || path.is_file() && !is_executable(path)
+        || path.is_file() && !is_executable(path) && Tool::find_real(arg).is_none()
 }
 
 fn names_a_tool(arg: &OsStr) -> bool {

@@ -1,14 +1,23 @@
 //! The linker that a compiler driver would have run, had it not found cudald first.
 
-use super::tool::{Tool, candidates, is_named_like_clang};
-use crate::execute::shims::GCC_LINKER;
+use super::driver_line::DriverLine;
+use super::response::{self, Dialect};
+use super::tool::{Tool, candidates, is_cudald, is_named_like_clang};
+use super::{is_among, starts_with_any};
+use crate::execute::shims::{FOR_NAMED_LINKER, GCC_LINKER, PREFIX};
 use crate::settings::{NAMED_LINKER, variable};
 use crate::text::{base_name, os, prefixed};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// The options that bear on where clang looks for programs.
+const CLANG_PLACES: &str = "--target= --gcc- --sysroot= --config= --no-default-config -no-canonical-prefixes -m32";
+const CLANG_PLACES_WITH_VALUE: &str = "-target --sysroot --config -gcc-toolchain -ccc-install-dir";
 
 /// The linker that the shim `name` stands in for.
 pub fn find(name: &OsStr) -> Result<Tool> {
@@ -16,13 +25,17 @@ pub fn find(name: &OsStr) -> Result<Tool> {
         return as_gcc_would(&chosen_in_gcc());
     }
     let parent = PathBuf::from(format!("/proc/{}", std::os::unix::process::parent_id()));
-    match fs::read_link(parent.join("exe")) {
-        Ok(program) if is_named_like_clang(&program) => {
-            let args = fs::read(parent.join("cmdline")).unwrap_or_default();
-            as_clang_would(&variable(NAMED_LINKER).unwrap_or_else(|| name.into()), &program, &args)
-        }
-        _ if variable("COLLECT_GCC").is_some() => as_gcc_would(name),
-        _ => Tool::find(name),
+    let program = fs::read_link(parent.join("exe")).unwrap_or_default();
+    if prefixed(PREFIX, name) == FOR_NAMED_LINKER {
+        let clang = Clang::read(program, &parent);
+        let named = variable(NAMED_LINKER).or_else(|| clang.line.named_linker());
+        clang.find(&named.context("cannot read which linker the compiler was told to run")?)
+    } else if is_named_like_clang(&program) {
+        Clang::read(program, &parent).find(name)
+    } else if variable("COLLECT_GCC").is_some() {
+        as_gcc_would(name)
+    } else {
+        Tool::find(name)
     }
 }
 
@@ -37,10 +50,6 @@ fn compiler_path() -> Vec<PathBuf> {
     variable("COMPILER_PATH").map(|list| std::env::split_paths(&list).collect()).unwrap_or_default()
 }
 
-fn with_target(target: Option<&[u8]>, name: &OsStr) -> Option<OsString> {
-    target.map(|target| os(&[target, b"-", name.as_bytes()].concat()).into())
-}
-
 /// collect2's search. gcc has put all its own directories into `COMPILER_PATH` by now.
 fn as_gcc_would(name: &OsStr) -> Result<Tool> {
     let dirs = compiler_path();
@@ -51,32 +60,48 @@ fn as_gcc_would(name: &OsStr) -> Result<Tool> {
     let end =
         ["-gcc", "-g++", "-gfortran", "-cc", "-c++"].iter().find_map(|it| memchr::memmem::rfind(gcc, it.as_bytes()));
     let is_cross = |target: &&[u8]| target.contains(&b'-') && !target.starts_with(std::env::consts::ARCH.as_bytes());
-    let cross = with_target(end.map(|end| &gcc[..end]).filter(is_cross), name);
+    let cross = end.map(|end| &gcc[..end]).filter(is_cross).map(|target| [os(target), name].join("-".as_ref()));
     let on_path = cross.iter().map(OsString::as_os_str).chain([name]).flat_map(candidates);
     Tool::among(own.chain(on_path), name)
 }
 
-/// clang's search: its prefixes, then for the target's name and the plain one its own directory
-/// and `PATH`.
-fn as_clang_would(name: &OsStr, clang: &Path, args: &[u8]) -> Result<Tool> {
-    if name.as_bytes().contains(&b'/') {
-        return Tool::find(name);
+/// The clang that has started this process.
+struct Clang {
+    program: PathBuf,
+    /// Starts with the name that it was called by, which may choose a target.
+    argv: Vec<OsString>,
+    line: DriverLine,
+}
+
+impl Clang {
+    fn read(program: PathBuf, process: &Path) -> Self {
+        let text = fs::read(process.join("cmdline")).unwrap_or_default();
+        let argv: Vec<_> = text.split(|&byte| byte == 0).map(|arg| os(arg).to_owned()).collect();
+        let argv = response::expand(&argv, Dialect::Llvm).unwrap_or(argv);
+        Self { program, line: DriverLine::parse(argv.get(1..).unwrap_or_default()), argv }
     }
-    let args: Vec<_> = args.split(|&byte| byte == 0).collect();
-    let target = args.windows(2).rev().find_map(|pair| match pair {
-        [b"-target" | b"--target", target] => Some(*target),
-        _ => pair[1].strip_prefix(b"--target="),
-    });
-    let with_prefix = compiler_path().into_iter().map(|prefix| match prefix.is_dir() {
-        true => prefix.join(name),
-        false => [prefix.as_os_str(), name].join("".as_ref()).into(),
-    });
-    let called_as = args.first().and_then(|arg| Tool::find_real(os(arg)));
-    let homes = [called_as.as_deref(), Some(clang)];
-    let names = with_target(target, name).into_iter().chain([name.to_owned()]);
-    let rest = names.flat_map(|name| {
-        let beside: Vec<_> = homes.iter().flatten().map(|home| home.with_file_name(&name)).collect();
-        beside.into_iter().chain(candidates(&name))
-    });
-    Tool::among(with_prefix.chain(rest), name)
+
+    /// Asks it, without the shims. Its search depends on how it was built and on the gcc that it
+    /// has found, so it cannot be imitated.
+    fn find(&self, name: &OsStr) -> Result<Tool> {
+        if name.as_bytes().contains(&b'/') {
+            return Tool::find(name);
+        }
+        let prefixes = self.line.prefixes.iter().map(PathBuf::from).chain(compiler_path());
+        let prefixes = prefixes.filter(|prefix| !is_cudald(&prefix.join(GCC_LINKER)) && !prefix.ends_with(PREFIX));
+        let mut ask = Command::new(&self.program);
+        ask.arg0(self.argv.first().map_or(self.program.as_os_str(), OsString::as_os_str));
+        ask.args(self.places()).args(prefixes.map(|prefix| prefixed("-B", prefix)));
+        ask.arg(prefixed("-print-prog-name=", name)).env_remove("COMPILER_PATH").stdin(Stdio::null());
+        let answer = ask.output().ok().filter(|run| run.status.success()).map(|run| run.stdout).unwrap_or_default();
+        Tool::find(os(answer.trim_ascii_end())).or_else(|_| Tool::find(name))
+    }
+
+    fn places(&self) -> impl Iterator<Item = &OsString> {
+        self.argv.windows(2).filter_map(|pair| {
+            let [previous, arg] = pair else { return None };
+            let is_pair = [previous, arg].iter().any(|it| is_among(it.as_bytes(), CLANG_PLACES_WITH_VALUE));
+            (is_pair || starts_with_any(arg.as_bytes(), CLANG_PLACES)).then_some(arg)
+        })
+    }
 }

@@ -17,6 +17,8 @@ use std::sync::LazyLock;
 
 /// Programs that run the compiler named by their first argument, or by their own name.
 const LAUNCHERS: &str = "ccache sccache distcc icecc buildcache";
+/// The words that name a compiler driver.
+pub(super) const DRIVERS: &str = "cc c++ gcc g++ gfortran clang clang++";
 /// A wrapper that has led back to cudald this often will never lead anywhere else.
 const MAX_CALLS: usize = 4;
 
@@ -56,12 +58,13 @@ impl Tool {
         let calls = |path: &Path| called.iter().filter(|earlier| *earlier == path).count();
         let mut last = None;
         for path in paths.filter(|path| is_executable(path) && !is_cudald(path)) {
-            if calls(&path) == 0 {
-                return Ok(Self::at(path));
+            // A tool may run itself, as gcc does under -flto. If it goes on, it is a wrapper.
+            match calls(&path) {
+                0 => return Ok(Self::at(path)),
+                1..MAX_CALLS if !may_call_back(&path) => return Ok(Self::at(path)),
+                _ => last = Some(path),
             }
-            last = Some(path);
         }
-        // A tool may run itself, as gcc does under -flto.
         Err(CannotRun(match last {
             Some(path) if calls(&path) < MAX_CALLS => return Ok(Self::at(path)),
             Some(path) => format!("{} keeps calling cudald; put the real {} on PATH", show(path), show(name)),
@@ -86,9 +89,7 @@ impl Tool {
         let words = self.words();
         let mut command = Command::new(self.launchers.first().unwrap_or(&self.program));
         command.arg0(&words[0]).args(&words[1..]).args(args);
-        if may_call_back(&self.program)
-            && let Ok(list) = std::env::join_paths(called().iter().chain([&self.program]))
-        {
+        if let Ok(list) = std::env::join_paths(called().iter().chain([&self.program])) {
             command.env(CALLED, list);
         }
         command
@@ -103,6 +104,12 @@ impl Tool {
 pub(super) fn is_named_like_clang(program: &Path) -> bool {
     let name = base_name(program);
     is_among(name, "icx icpx ifx") || [b"clang", b"flang"].iter().any(|it| memchr::memmem::find(name, *it).is_some())
+}
+
+/// Whether one of the space-separated `words` is a part of the program's name, as `gcc` is of
+/// `x86_64-linux-gnu-gcc-12`.
+pub(super) fn has_word(program: &OsStr, words: &str) -> bool {
+    base_name(program).split(|byte| b"-.".contains(byte)).any(|part| is_among(part, words))
 }
 
 /// Whether `name` is ccache or the like.
@@ -145,7 +152,10 @@ pub fn is_cudald(path: &Path) -> bool {
 
 /// Scripts and ccache's links look for a compiler on `PATH`, where they may find cudald again.
 fn may_call_back(program: &Path) -> bool {
+    is_script(program) || program.canonicalize().is_ok_and(|real| is_launcher(real.as_os_str()))
+}
+
+pub(super) fn is_script(program: &Path) -> bool {
     let mut start = [0; 2];
     File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
-        || program.canonicalize().is_ok_and(|real| is_launcher(real.as_os_str()))
 }
