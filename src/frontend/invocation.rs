@@ -4,7 +4,7 @@ use super::tool::{DRIVERS, Tool, has_word, is_cudald, is_executable, is_launcher
 use super::{bare, driver_line, extension, is_among, real_linker};
 use crate::cuda::Discovery;
 use crate::execute::CannotRun;
-use crate::execute::shims::{GCC_LINKER, PREFIX};
+use crate::execute::shims::PREFIX;
 use crate::settings::Settings;
 use crate::text::{base_name, os, show};
 use anyhow::Result;
@@ -78,8 +78,9 @@ impl Invocation {
         let mut args = VecDeque::from(argv);
         let called_as = args.pop_front().unwrap_or_default();
         if let Some(name) = shim_name(&called_as) {
-            let tool = if Role::of(name) == Role::Linker { real_linker::find(name)? } else { find(name, settings)? };
-            return Ok(Self::StandIn(Role::of(name), tool, args.into()));
+            let (role, args) = (Role::of(name), Vec::from(args));
+            let tool = if role == Role::Linker { real_linker::find(name, &args) } else { find(name, settings) };
+            return Ok(Self::StandIn(role, tool?, args));
         }
         let mut launchers = Vec::new();
         while let Some(first) = args.pop_front() {
@@ -125,9 +126,6 @@ fn shim_name(program: &OsStr) -> Option<&OsStr> {
 }
 
 fn find(name: &OsStr, settings: &Settings) -> Result<Tool> {
-    if name == GCC_LINKER {
-        return real_linker::find(name);
-    }
     if name != "nvcc" {
         return Tool::find(name);
     }

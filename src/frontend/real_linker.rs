@@ -5,8 +5,9 @@ use super::response::{self, Dialect};
 use super::tool::{Tool, candidates, is_cudald, is_named_like_clang};
 use super::{is_among, starts_with_any};
 use crate::execute::shims::{FOR_NAMED_LINKER, GCC_LINKER, PREFIX};
+use crate::report;
 use crate::settings::{NAMED_LINKER, variable};
-use crate::text::{base_name, os, prefixed};
+use crate::text::{base_name, os, prefixed, show};
 use anyhow::{Context, Result};
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -19,24 +20,31 @@ use std::process::{Command, Stdio};
 const CLANG_PLACES: &str = "--target= --gcc- --sysroot= --config= --no-default-config -no-canonical-prefixes -m32";
 const CLANG_PLACES_WITH_VALUE: &str = "-target --sysroot --config -gcc-toolchain -ccc-install-dir";
 
-/// The linker that the shim `name` stands in for.
-pub fn find(name: &OsStr) -> Result<Tool> {
+/// The linker that the shim `name`, called with `args`, stands in for.
+pub fn find(name: &OsStr, args: &[OsString]) -> Result<Tool> {
+    let (tool, driver_shows_commands) = search(name)?;
+    // CMake learns the linker from the commands that `-v -Wl,-v` shows, and a shim is none to it.
+    if driver_shows_commands && args.iter().any(|arg| arg == "-v") {
+        let words = [tool.program.as_os_str()].into_iter().chain(args.iter().map(OsString::as_os_str));
+        report::say(&words.map(show).collect::<Vec<_>>().join(" "));
+    }
+    Ok(tool)
+}
+
+fn search(name: &OsStr) -> Result<(Tool, bool)> {
     if name == GCC_LINKER {
-        return as_gcc_would(&chosen_in_gcc());
+        return Ok((as_gcc_would(&chosen_in_gcc())?, variable("COLLECT_GCC").is_some()));
     }
     let parent = PathBuf::from(format!("/proc/{}", std::os::unix::process::parent_id()));
     let program = fs::read_link(parent.join("exe")).unwrap_or_default();
-    if prefixed(PREFIX, name) == FOR_NAMED_LINKER {
-        let clang = Clang::read(program, &parent);
-        let named = variable(NAMED_LINKER).or_else(|| clang.line.named_linker());
-        clang.find(&named.context("cannot read which linker the compiler was told to run")?)
-    } else if is_named_like_clang(&program) {
-        Clang::read(program, &parent).find(name)
-    } else if variable("COLLECT_GCC").is_some() {
-        as_gcc_would(name)
-    } else {
-        Tool::find(name)
+    let is_for_named = prefixed(PREFIX, name) == FOR_NAMED_LINKER;
+    if !is_for_named && !is_named_like_clang(&program) {
+        return Ok((if variable("COLLECT_GCC").is_some() { as_gcc_would(name) } else { Tool::find(name) }?, false));
     }
+    let clang = Clang::read(program, &parent);
+    let named = || variable(NAMED_LINKER).or_else(|| clang.line.named_linker());
+    let name = if is_for_named { named() } else { Some(name.into()) };
+    Ok((clang.find(&name.context("cannot read which linker the compiler was told to run")?)?, clang.line.has("-v")))
 }
 
 /// gcc passes its options on, each between single quotes.
