@@ -1,0 +1,18 @@
+# Both archives are links into ../common.
+cc_import(
+    name = "cudart",
+    static_library = "libcudart_static.a",
+    linkopts = ["-ldl", "-lrt", "-lpthread"],
+)
+
+cc_import(
+    name = "vendor",
+    static_library = "libvendor.a",
+    deps = [":cudart"],
+)
+
+cc_binary(
+    name = "app",
+    srcs = ["main.cpp"],
+    deps = [":vendor"],
+)

@@ -1,0 +1,101 @@
+//! `examples/cmake`, with the system's CMake and the newest, for Makefiles and Ninja.
+
+use super::example::{Example, snippet};
+use crate::harness::{Bench, Test, test, tests};
+
+const SYSTEM: &str = ":";
+const NEWEST: &str = "mkdir -p ~/cmake; ln -sf $TOOLKITS/tools/bin/cmake ~/cmake; PATH=~/cmake:$PATH";
+
+pub fn tests() -> Vec<Test> {
+    let mut all = tests![cmake_link_rule: "cmake make", cmake_with_clang_and_an_odd_path: "cmake ninja clang++ ld.lld"];
+    for (release, choice, need) in [("system", SYSTEM, "cmake"), ("newest", NEWEST, "tools")] {
+        for (tool, generator) in [("make", "Unix Makefiles"), ("ninja", "Ninja")] {
+            let setup = format!("{choice}; export CMAKE_GENERATOR='{generator}'");
+            let case = |name: &str, body: fn(&Bench, Example), needs: &str| {
+                let setup = setup.clone();
+                test(format!("{name}::{release}::{tool}"), move |t| body(t, Example::new(t, "cmake").with(&setup)))
+                    .needs(&format!("{need} {tool} {needs}"))
+            };
+            all.push(case("cmake_launcher", launcher, ""));
+            // CMake cannot use PyPI's nvcc, which does not find its own libraries.
+            all.push(case("cmake_project_include", project_include, "gfortran conda-12.8"));
+        }
+        for (compiler, id) in [("cc", "GNU"), ("clang", "Clang")] {
+            let name = format!("cmake_detects_the_same::{release}::{compiler}");
+            all.push(test(name, move |t| detects_the_same(t, choice, compiler, id)).needs(need).needs(compiler));
+        }
+    }
+    all.push(test("cmake_fortran_launcher", fortran_launcher).needs("tools make gfortran"));
+    all
+}
+
+fn launcher(_: &Bench, example: Example) {
+    example.lacks_device_link("cmake -B build; cmake --build build");
+    assert_eq!(example.follows("cmake-launcher").log.len(), 2);
+    example.registers("build/app build/app-cxx");
+    example.ok("cmake --build build").does_not_say("Linking");
+}
+
+fn fortran_launcher(t: &Bench) {
+    let example = Example::new(t, "cmake").with(NEWEST);
+    example.ok("cmake -B build -DWITH_FORTRAN=ON -DCMAKE_Fortran_LINKER_LAUNCHER=cudald; make -C build app-fortran");
+    example.registers("build/app-fortran");
+}
+
+fn project_include(t: &Bench, example: Example) {
+    example.ok("cmake -B build -DWITH_FORTRAN=ON -DWITH_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=80-real");
+    example.lacks_device_link("cmake --build build --target app-cuda");
+    example.ok("cmake --build build --target app-separable");
+    let separable = t.read("cmake/build/app-separable");
+    let device_link = "cmake/build/CMakeFiles/app-separable.dir/cmake_device_link.o";
+    let own = t.read(device_link);
+    example.ok(&format!("rm build/app-separable ../{device_link}"));
+
+    let run = example.follows("cmake-include");
+    run.check(run.log.len() == 4, "one link in each language is mended");
+    example.registers("build/app build/app-cxx build/app-fortran build/app-cuda build/app-separable");
+    assert!(t.read(device_link) == own && t.read("cmake/build/app-separable") == separable);
+    example.ok(&snippet("cmake-include")).does_not_say("Linking");
+}
+
+fn cmake_link_rule(t: &Bench) {
+    let example = Example::new(t, "cmake");
+    example
+        .ok("cmake -B build -DWITH_LINK_RULE=ON -DCMAKE_LINKER=cudald; make -C build app-cxx")
+        .applies("device-link");
+    example.registers("build/app-cxx");
+    example.lacks_device_link("make -C build app");
+}
+
+fn cmake_with_clang_and_an_odd_path(t: &Bench) {
+    let settings = "CC=clang CXX=clang++ LDFLAGS=-fuse-ld=lld CMAKE_GENERATOR=Ninja CUDALD_CACHE_DIR=~/'a b,c'";
+    let example = Example::new(t, "cmake").with(&format!("export {settings}"));
+    example.follows("cmake-include");
+    example.registers("build/app build/app-cxx");
+    assert_eq!(super::linker_of(t, "cmake/build/app"), "lld");
+}
+
+fn detects_the_same(t: &Bench, choice: &str, compiler: &str, id: &str) {
+    t.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.18)\nproject(probe C)\n");
+    let detect = |configure: &str| {
+        let run = t.ok(&format!(
+            "{choice}; export CC={compiler}; rm -rf build; {configure} >&2; cat build/CMakeFiles/*/CMakeCCompiler.cmake"
+        ));
+        run.does_not_say("cudald: warning: ").does_not_say("cudald: error: ");
+        // These only repeat the programs that were named.
+        let paths = ["CMAKE_LINKER ", "CMAKE_C_COMPILER ", "CMAKE_C_COMPILER_ARG1 "];
+        let lines = run.stdout.lines().filter(|line| !paths.iter().any(|name| line.contains(name)));
+        lines.map(str::to_owned).collect::<Vec<_>>()
+    };
+    let plain = detect("cmake -B build");
+    assert!(plain.iter().any(|line| line.contains(&format!("CMAKE_C_COMPILER_ID \"{id}\""))));
+    let snippets = ["cmake-include", "cmake-launcher"].map(snippet);
+    let mut ways: Vec<_> = snippets.iter().filter_map(|text| text.lines().next()).collect();
+    ways.extend(["CC=\"cudald $CC\" cmake -B build", "cudald run -- cmake -B build"]);
+    ways.extend((compiler == "cc").then_some("CC=cudald cmake -B build"));
+    for configure in ways {
+        let through = detect(configure);
+        let changed: Vec<_> = plain.iter().zip(&through).filter(|(a, b)| a != b).collect();
+        assert!(changed.is_empty() && plain.len() == through.len(), "{configure}: {changed:#?}");
+    }
+}

@@ -1,0 +1,99 @@
+//! What cudald tells people: help, version, doctor, completions and the manual page.
+
+use super::example::snippet;
+use super::script;
+use crate::harness::{Bench, Run, Test, tests};
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        help_for_people: "script",
+        help_for_probes,
+        version_for_people: "script",
+        version_for_probes,
+        colour_follows_the_terminal: "script",
+        completions_and_manual_page: "man",
+        doctor_finds_all_well,
+        doctor_finds_a_compiler_that_ignores_it,
+        doctor_finds_bad_settings,
+    ]
+}
+
+/// Runs `command` on a pseudo-terminal.
+fn on_terminal(t: &Bench, command: &str) -> Run {
+    t.sh(&format!("TERM=xterm script -qec '{command}' /dev/null | tr -d '\\r'"))
+}
+
+fn help_for_people(t: &Bench) {
+    let help = on_terminal(t, "NO_COLOR=1 cudald --help");
+    help.says("Examples:").says("cudald run -- make").does_not_say("supported targets");
+    for other in ["cudald -h", "cudald help", "cudald 2>&1 || true"] {
+        assert_eq!(t.ok(other).stdout, help.stdout, "{other}");
+    }
+    t.ok("cudald run --help").says("Usage: cudald run");
+}
+
+fn help_for_probes(t: &Bench) {
+    t.ok("cudald --help").says("Examples:").says(&t.ok("ld --help").stdout);
+    t.ok("CC=cudald cudald --help").says(&t.ok("cc --help").stdout);
+}
+
+fn version_for_people(t: &Bench) {
+    for option in ["--version", "-v"] {
+        let run = on_terminal(t, &format!("CC=cudald cudald {option}"));
+        assert_eq!(run.stdout, format!("cudald {}\n", env!("CARGO_PKG_VERSION")));
+    }
+}
+
+fn version_for_probes(t: &Bench) {
+    for (variable, tool) in [("CC", "cc"), ("CXX", "c++"), ("LD", "ld")] {
+        let real = t.ok(&format!("{tool} --version")).stdout;
+        assert!(t.ok(&format!("{variable}=cudald cudald --version")).stdout.starts_with(&real));
+    }
+    t.ok("cudald --version").says(&format!("cudald {}\n", env!("CARGO_PKG_VERSION")));
+    assert_eq!(t.ok("cudald -v 2>&1").stdout, t.ok("ld -v").stdout);
+}
+
+fn colour_follows_the_terminal(t: &Bench) {
+    for command in ["cudald --help", "cudald run true", "cudald gcc-0 a.o"] {
+        on_terminal(t, command).says("\x1b[");
+        on_terminal(t, &format!("NO_COLOR=1 {command}")).says("cudald").does_not_say("\x1b[");
+        t.sh(&format!("TERM=xterm {command}")).says("cudald").does_not_say("\x1b[");
+    }
+}
+
+fn completions_and_manual_page(t: &Bench) {
+    t.ok(&snippet("extras"));
+    let complete = "COMP_WORDS=(cudald do); COMP_CWORD=1; _cudald cudald do cudald; echo ${COMPREPLY[@]}";
+    assert_eq!(t.ok(&format!(". ~/.local/share/bash-completion/completions/cudald; {complete}")).stdout, "doctor\n");
+    for shell in ["zsh", "fish"] {
+        t.ok(&format!("cudald completions {shell}")).says("install-shims");
+    }
+    let page = t.ok("MANWIDTH=120 man --warnings -M ~/.local/share/man cudald");
+    page.check(page.stderr.is_empty(), "the page is well formed");
+    page.says("cudald [--dry-run] TOOL ARGS...").says("ENVIRONMENT").says("CUDALD_TOOLKIT").says("--arch");
+    // There are no such pages to refer to.
+    page.does_not_say("cudald-run(1)");
+}
+
+fn doctor_finds_all_well(t: &Bench) {
+    let run = t.ok("cudald doctor");
+    for text in ["Toolkits\n  CUDA ", "libcuda", "GNU ld", "gcc          calls cudald", "device link  works with"] {
+        run.says(text);
+    }
+    run.says("this shell   does not send").does_not_say("\ncudald: ").applies("");
+    t.ok("eval \"$(cudald env)\"; CUDALD_DISABLE=device-link cudald doctor").says("this shell   sends links");
+    assert_eq!(t.ok("ls -A").stdout, "");
+}
+
+fn doctor_finds_a_compiler_that_ignores_it(t: &Bench) {
+    let real = t.ok("command -v gcc").stdout;
+    script(t, "bin/cc", &format!("unset COMPILER_PATH; exec {} \"$@\"", real.trim()));
+    let run = t.fails("PATH=$PWD/bin:$PATH CUDALD_DISABLE=device-link cudald doctor");
+    run.says("cc ignores COMPILER_PATH").says("gcc          calls cudald");
+}
+
+fn doctor_finds_bad_settings(t: &Bench) {
+    let run = t.ok("mkdir empty; CUDALD_TOOLKIT=empty CUDALD_DISABLE=devicelink cudald doctor");
+    run.says("no CUDA toolkit is found").says("empty (CUDALD_TOOLKIT)").says("devicelink, which is no rule");
+    t.fails("CUDALD_DISABLE=all cudald doctor").says("turns cudald off").does_not_say("cannot link");
+}

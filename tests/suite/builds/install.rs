@@ -1,0 +1,77 @@
+//! Installing cudald, and what it installs.
+
+use super::example::{Example, snippet, with_cargo};
+use super::{plain_program, script};
+use crate::device_link::vendor;
+use crate::harness::{Bench, Test, tests};
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        installed_crate_needs_no_sources: "make cmake",
+        install_shims_is_repeatable,
+        install_shims_replaces_no_tool,
+        install_shims_follows_a_moved_program,
+        bazel_wrapper_needs_no_home: "clang",
+    ]
+}
+
+fn installed_crate_needs_no_sources(t: &Bench) {
+    // The build is unoptimised and its dependencies are kept from run to run, to save time.
+    t.ok(&format!(
+        "{}
+        export CARGO_TARGET_DIR='{}/install' CARGO_INSTALL_ROOT=$PWD/prefix CARGO_INCREMENTAL=0
+        export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off
+        mkdir checkout crate
+        cp -R $PROJECT/{{Cargo.*,LICENSE-*,src,shims,docs,tests}} checkout
+        cp -R $PROJECT/{{README.md,benches}} checkout || touch checkout/README.md
+        (cd checkout; cargo package --no-verify)
+        tar xf $CARGO_TARGET_DIR/package/cudald-{}.crate -C crate --strip-components=1 --touch
+        (cd crate; {})
+        rm -r checkout crate",
+        with_cargo(),
+        env!("CARGO_TARGET_TMPDIR"),
+        env!("CARGO_PKG_VERSION"),
+        snippet("install"),
+    ));
+    let example = Example::new(t, "cmake").with("PATH=$OLDPWD/prefix/bin:$PATH");
+    example.follows("cmake-include");
+    example.registers("build/app");
+    let compare = "for file in $PROJECT/shims/*; do cmp $file shims/${file##*/}; done; readlink shims/gcc";
+    example.ok(&format!("cudald install-shims shims; {compare}")).says("/prefix/bin/cudald");
+}
+
+fn install_shims_is_repeatable(t: &Bench) {
+    let list = "stat -c '%N %i %y' shims/*";
+    t.ok("cudald install-shims shims").says("cudald-ld, cudald-cc, cudald-c++, cudald-nvcc");
+    let before = t.ok(list).stdout;
+    t.ok("PATH=$PWD/shims:$PATH cudald install-shims shims");
+    assert_eq!(t.ok(list).stdout, before);
+
+    t.ok("mkdir few; ln -s $(command -v gcc) few; program=$(command -v cudald); PATH=$PWD/few $program install-shims some");
+    assert!(t.path("some/gcc").exists() && !t.path("some/g++").exists(), "only installed tools get a shim");
+}
+
+fn install_shims_replaces_no_tool(t: &Bench) {
+    script(t, "bin/g++", "echo mine");
+    t.fails("cudald install-shims bin").says("bin/g++ exists and is not a link to cudald");
+    assert_eq!(t.ok("ls bin; bin/g++").stdout, "g++\nmine\n");
+}
+
+fn install_shims_follows_a_moved_program(t: &Bench) {
+    plain_program(t);
+    t.ok("mkdir old; cp $(command -v cudald) old; old/cudald install-shims shims; mv old new");
+    t.ok("new/cudald install-shims shims; shims/gcc plain.o; new/cudald install-shims new; new/bazel-gcc plain.o");
+    assert!(!t.path("new/cudald").is_symlink());
+}
+
+fn bazel_wrapper_needs_no_home(t: &Bench) {
+    vendor(t);
+    t.ok("cudald install-shims shims; ln -s $CUDA shims/cuda");
+    for compiler in ["gcc", "clang"] {
+        let link = format!(
+            "env -i PATH=/usr/bin:/bin TMPDIR=$TMPDIR shims/bazel-{compiler} main.o libvendor.a $CUDART -lstdc++"
+        );
+        t.ok(&format!("{link} -o app; {link} -o again; cmp app again")).says("cudald: device-link: ");
+        t.load("app").expect("answer", "sm_80");
+    }
+}
