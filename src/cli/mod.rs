@@ -64,7 +64,7 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
-    /// Print the settings that do the same for a shell: eval "$(cudald env)"
+    /// Print the settings that send a shell's compilers to cudald: eval "$(cudald env)"
     Env,
     /// Print the path of the file for CMAKE_PROJECT_INCLUDE
     Cmake,

@@ -2,10 +2,11 @@
 
 use crate::execute::scratch::Scratch;
 use crate::execute::{cannot_run, process, shims, steer};
+use crate::frontend::Tool;
 use crate::report::tally::{Outcome, Tally};
 use crate::report::{self, Diagnostic};
 use crate::settings::{DRY_RUN, Settings, variable};
-use crate::text::{count, quote};
+use crate::text::{count, quote, show};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::Path;
@@ -18,7 +19,9 @@ pub fn run(words: &[OsString], dry_run: bool, settings: &Settings) -> Result<Exi
     let (program, args) = words.split_first().context("no command to run")?;
     let scratch = Scratch::default();
     let mut command = Command::new(program);
-    command.args(args).envs(routing(settings)?);
+    // A build may remember the directory, so it has to last.
+    let dir = shims::lasting_linker_dir(settings)?;
+    command.args(args).envs(routing(&dir)?).envs(path_with_linkers(&dir)?.map(|path| ("PATH", path)));
     command.envs((dry_run || settings.dry_run).then_some((DRY_RUN, "1")));
     let tally = steer::keep_tally(&mut command, &scratch)?;
     let status = process::run(&mut command).map_err(|error| cannot_run(&command, error))?;
@@ -26,8 +29,7 @@ pub fn run(words: &[OsString], dry_run: bool, settings: &Settings) -> Result<Exi
     drop(scratch);
     match (tally.seen(), tally.count(Outcome::Mended), tally.count(Outcome::Refused)) {
         (0, ..) => report::emit(
-            &Diagnostic::warning("saw no links")
-                .help("the build may be up to date, or call ld itself; cudald doctor tries your compilers"),
+            &Diagnostic::warning("saw no links").help("if the build was not up to date, cudald doctor may show why"),
         ),
         (seen, mended, 0) => report::say(&format!("cudald: saw {}, mended {mended}", count(seen, "link"))),
         (seen, mended, refused) => {
@@ -38,22 +40,33 @@ pub fn run(words: &[OsString], dry_run: bool, settings: &Settings) -> Result<Exi
 }
 
 pub fn print_env(settings: &Settings) -> Result<()> {
-    for (name, value) in routing(settings)? {
+    for (name, value) in routing(&shims::lasting_linker_dir(settings)?)? {
         report::print(format!("export {name}={}\n", quote(value)));
     }
     Ok(())
 }
 
-/// The variables that lead gcc and clang to cudald.
-fn routing(settings: &Settings) -> Result<Vec<(&'static str, OsString)>> {
-    // A build may remember the directory, so it has to last.
-    let dir = shims::lasting_linker_dir(settings)?;
+/// The variables that lead gcc and clang to the shims in `dir`.
+fn routing(dir: &Path) -> Result<Vec<(&'static str, OsString)>> {
     for name in shims::other_linker_names() {
-        shims::install(&dir, &format!("{}{name}", shims::PREFIX))?;
+        shims::install(dir, &format!("{}{name}", shims::PREFIX))?;
     }
-    let mut variables = vec![("COMPILER_PATH", shims::compiler_path(&dir, &[]))];
-    variables.extend(clang_edits(&dir).map(|edits| (CLANG_EDITS, edits.into())));
+    let mut variables = vec![("COMPILER_PATH", shims::compiler_path(dir, &[]))];
+    variables.extend(clang_edits(dir).map(|edits| (CLANG_EDITS, edits.into())));
     Ok(variables)
+}
+
+/// A `PATH` that catches direct calls of ld. `cudald env` does without, because people configure
+/// projects in their shells, and libtool would record the shim.
+fn path_with_linkers(dir: &Path) -> Result<Option<OsString>> {
+    let Some(path) = variable("PATH") else { return Ok(None) };
+    let mut names = Vec::from(shims::LINKER_NAMES);
+    names.retain(|name| Tool::find_real(name.as_ref()).is_some());
+    // Each set has its own directory, so that no linker seems installed that is not.
+    let dir = dir.join(format!("path-{}", names.join("-")));
+    std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", show(&dir)))?;
+    names.iter().try_for_each(|name| shims::install(&dir, name))?;
+    Ok(Some([dir.into(), path].join(":".as_ref())))
 }
 
 /// clang does not search for a linker that is given by path, so it is told to replace that path.

@@ -32,7 +32,7 @@ cc_toolchain_config(
     target_system_name = "local",
     tool_paths = {"gcc": "bazel-gcc"} | {
         tool: "/usr/bin/" + tool
-        for tool in ["ar", "cpp", "dwp", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]
+        for tool in ["ar", "cpp", "dwp", "gcov", "ld", "llvm-cov", "nm", "objcopy", "objdump", "strip"]
     },
     toolchain_identifier = "cudald",
 )

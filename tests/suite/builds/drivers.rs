@@ -52,7 +52,7 @@ fn raw_ld_line(t: &Bench) {
     let line = ld_line(t, INPUTS);
     t.fails(&format!("$LINKER {line}")).says("__cudaRegisterLinkedBinary");
     t.ok("cudald install-shims shims");
-    for linker in ["cudald $LINKER", "cudald $(command -v $LINKER)", "shims/$LINKER"] {
+    for linker in ["cudald $LINKER", "cudald $(command -v $LINKER)", "shims/$LINKER", "cudald run -- $LINKER"] {
         mends(t, &format!("{linker} {line}"));
         assert_eq!(linker_of(t, "app"), t.linker);
     }

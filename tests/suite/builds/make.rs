@@ -46,6 +46,8 @@ fn make_under_run(t: &Bench) {
     example.follows("run").says("cudald: saw 1 link, mended 1\n");
     example.registers("app");
     example.ok(&snippet("run")).says("saw no links");
+    example.ok("cudald run -- make app-shared").says("cudald: saw 2 links, mended 1\n");
+    example.registers("app-shared");
 }
 
 fn make_after_env(t: &Bench) {

@@ -48,9 +48,9 @@ fn libtool(t: &Bench) {
     assert_eq!(example.follows("libtool").log[0]["output"], ".libs/libanswer.so.0.0.0");
     example.registers("app");
     same("the launcher");
-    for names in ["LD=cudald", "CC=cudald LD=cudald"] {
-        example.ok(&format!("./configure {names}"));
-        same(names);
+    for way in ["./configure LD=cudald", "./configure CC=cudald LD=cudald", "cudald run -- ./configure"] {
+        example.ok(way);
+        same(way);
     }
 }
 

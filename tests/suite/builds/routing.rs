@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         run_counts_each_link_once,
         run_warns_of_no_links,
         run_keeps_the_status,
+        run_offers_no_linker_that_is_missing: "ld.gold",
         run_in_a_dry_run_writes_nothing,
         run_reaches_nvcc: "conda-12.8",
         env_is_repeatable: "clang dash",
@@ -45,6 +46,11 @@ fn run_keeps_the_status(t: &Bench) {
     assert_eq!(t.sh("cudald run").says("<COMMAND>").code, Some(2));
     assert_eq!(t.ok("echo in | cudald run cat -").stdout, "in\n");
     t.ok("cudald run ls --help").says("Usage: ls");
+}
+
+fn run_offers_no_linker_that_is_missing(t: &Bench) {
+    t.ok("mkdir few; ln -s $(command -v ld sh cudald) few; cudald run sh -c 'command -v ld.gold'").says("/.cache/");
+    t.ok("PATH=$PWD/few cudald run sh -c 'command -v ld && ! command -v ld.gold'");
 }
 
 fn run_in_a_dry_run_writes_nothing(t: &Bench) {
