@@ -15,6 +15,7 @@ use crate::cuda::Arch;
 use crate::report;
 use crate::settings::Settings;
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -104,7 +105,11 @@ enum Command {
 /// Runs the command in `args`, which lack the program's name.
 pub fn run(args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
     let mut text = Vec::new();
-    match Cli::parse_from(std::iter::once("cudald".into()).chain(args)).command {
+    let Cli { dry_run, command } = Cli::parse_from(std::iter::once("cudald".into()).chain(args));
+    if dry_run && !matches!(command, Command::Run { .. }) {
+        Cli::command().error(ErrorKind::ArgumentConflict, "--dry-run is only for links and for cudald run").exit();
+    }
+    match command {
         Command::Run { dry_run, command } => return route::run(&command, dry_run, settings),
         Command::Check { arch, kernels, json, files } => return Ok(check::run(&files, arch, kernels, json)),
         Command::Doctor => return doctor::run(settings),

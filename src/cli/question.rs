@@ -26,7 +26,7 @@ pub fn answer(question: Question, args: &[OsString]) -> Result<ExitCode> {
         let _ = process::run(&mut tool.command(args));
     }
     // libtool would take a version 0.x after -v for an ancient ld, and do without version scripts.
-    if question == Question::Version && (is_person || option != "-v") {
+    if question == Question::Version && (is_person || option == "--version") {
         report::print(Cli::command().render_version());
     }
     Ok(ExitCode::SUCCESS)

@@ -49,7 +49,7 @@ impl Question {
         match (compiler, bare::is_named_by("LD")) {
             (Some(compiler), false) => compiler,
             (None, true) => &["ld"],
-            _ if self == Self::Help => &["ld"],
+            _ if self == Self::Help || option == "-V" => &["ld"],
             // CMake and libtool ask their linker with -v, and Meson its compiler with --version.
             (None, _) if option == "-v" => &["ld"],
             _ if option == "-v" => &["ld", "cc"],
@@ -83,12 +83,13 @@ impl Invocation {
             return Ok(Self::StandIn(role, tool?, args));
         }
         let mut launchers = Vec::new();
+        let mut own_options = None;
         while let Some(first) = args.pop_front() {
             if first == "--dry-run" {
                 settings.dry_run = true;
+                own_options = Some(first);
             } else if is_among(first.as_bytes(), COMMANDS) {
-                args.push_front(first);
-                return Ok(Self::Own(args.into()));
+                return Ok(Self::Own(own_options.into_iter().chain([first]).chain(args).collect()));
             } else if !names_a_tool(&first) {
                 args.push_front(first);
                 break;
@@ -106,7 +107,7 @@ impl Invocation {
             // With a value, -h is ld's -soname.
             [] | [b"-h"] => Self::Own(args),
             [b"--help"] => Self::Question(Question::Help, args),
-            [b"--version" | b"-v"] => Self::Question(Question::Version, args),
+            [b"--version" | b"-v" | b"-V"] => Self::Question(Question::Version, args),
             _ => {
                 let name = OsStr::new(bare::tool_for(&args));
                 Self::StandIn(Role::of(name), find(name, settings)?.launched_by(launchers), args)

@@ -4,7 +4,7 @@ use super::example::{Example, snippet, text_of};
 use crate::harness::{Bench, Test, tests};
 
 pub fn tests() -> Vec<Test> {
-    tests![bazel: "bazel make pip-13.0", bazel_manual_quotes_the_example]
+    tests![bazel: "bazel make clang pip-13.0", bazel_manual_quotes_the_example]
 }
 
 const BAZEL: &str = "bazel() { JAVA_HOME=$TOOLKITS/bazel/lib/jvm $TOOLKITS/bazel/bin/bazel \"$@\"; }";
@@ -45,9 +45,10 @@ fn bazel(t: &Bench) {
     let example = Example::new(t, "bazel").with(BAZEL);
     configure(t);
     let _server = Server(t);
+    // Bazel follows a link to the compiler and the wrapper does not, so paths may be spelt differently.
     let toolchain = || {
-        let file = "~/output/external/local_config_cc/BUILD";
-        example.ok(&format!("sed -E 's|\"-B[^\"]*\"|-B|; s|\"gcc\": \"[^\"]*\"||' {file}")).stdout
+        let without_paths = r#"s|"-B[^"]*"|-B|; s|"gcc": "[^"]*"||; s|-fuse-ld=/[^"]*/||; /^ *"\/.*clang/d"#;
+        example.ok(&format!("sed -E '{without_paths}' ~/output/external/local_config_cc/BUILD")).stdout
     };
     example.lacks_device_link("bazel build //:app");
     let plain = toolchain();
@@ -59,6 +60,12 @@ fn bazel(t: &Bench) {
     let first = t.read("bazel/bazel-bin/app");
     example.ok(&format!("rm -f bazel-bin/app\n{}", snippet("bazel"))).says("cudald: device-link: ");
     assert!(t.read("bazel/bazel-bin/app") == first, "another sandbox gives the same bytes");
+
+    example.ok("bazel build --repo_env=CC=clang --nobuild //:app");
+    let plain = toolchain();
+    example.ok(&snippet("bazel").replace("bazel-gcc", "bazel-clang")).says("cudald: device-link: ");
+    example.registers("bazel-bin/app");
+    assert_eq!(toolchain(), plain);
 
     // With no nvcc on the action's PATH, only the declared toolkit can do the device link.
     let declared = format!("{} --incompatible_strict_action_env", snippet("bazel-toolchain"));

@@ -38,7 +38,7 @@ fn help_for_probes(t: &Bench) {
 }
 
 fn version_for_people(t: &Bench) {
-    for option in ["--version", "-v"] {
+    for option in ["--version", "-v", "-V"] {
         let run = on_terminal(t, &format!("CC=cudald cudald {option}"));
         assert_eq!(run.stdout, format!("cudald {}\n", env!("CARGO_PKG_VERSION")));
     }

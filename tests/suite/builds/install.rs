@@ -41,6 +41,8 @@ fn installed_crate_needs_no_sources(t: &Bench) {
 }
 
 fn install_shims_is_repeatable(t: &Bench) {
+    t.fails("cudald --dry-run install-shims shims").says("--dry-run is only for links");
+    assert!(!t.path("shims").exists());
     let list = "stat -c '%N %i %y' shims/*";
     t.ok("cudald install-shims shims").says("cudald-ld, cudald-cc, cudald-c++, cudald-nvcc");
     let before = t.ok(list).stdout;
