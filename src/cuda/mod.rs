@@ -6,6 +6,7 @@ pub mod fatbin;
 pub mod install;
 pub mod libraries;
 pub mod module;
+pub mod profile;
 pub mod registration;
 pub mod symbols;
 pub mod toolkit;

@@ -1,23 +1,14 @@
 //! A CUDA compiler, as it describes itself.
 
 use super::Version;
+use super::profile::{NVCC_VARIABLES, Profile};
+use crate::inputs::File;
 use crate::text::{os, path, show};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-
-/// Variables through which a user's compile settings would change a device link of cudald's.
-pub const NVCC_VARIABLES: &[&str] = &[
-    "NVCC_APPEND_FLAGS",
-    "NVCC_PREPEND_FLAGS",
-    "NVLINK_FLAGS",
-    "PTXAS_FLAGS",
-    "LIBRARIES",
-    "INCLUDES",
-    "SYSTEM_INCLUDES",
-];
+use std::process::{Command, Stdio};
 
 /// A working nvcc.
 #[derive(Debug)]
@@ -26,39 +17,34 @@ pub struct Toolkit {
     pub version: Version,
     /// All of `nvcc --version`, which identifies the build.
     pub banner: Vec<u8>,
-    /// The `#$ NAME=VALUE` lines that nvcc derives from its nvcc.profile.
-    profile: Vec<u8>,
+    profile: Profile,
 }
 
 impl Toolkit {
-    /// Runs nvcc twice, side by side. Neither run compiles anything.
+    /// Asks `nvcc` about itself. It compiles nothing.
     pub fn probe(nvcc: &Path) -> Result<Self> {
-        let start = |args: &[&str]| {
+        let run = |args: &[&str]| {
             let mut command = Command::new(nvcc);
             for name in NVCC_VARIABLES {
                 command.env_remove(name);
             }
-            command.args(args).stdin(Stdio::null());
-            command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+            command.args(args).stdin(Stdio::null()).output().with_context(|| format!("cannot run {}", show(nvcc)))
         };
-        // A file of no known kind makes nvcc print its profile and stop.
-        let runs = [start(&["--version"]), start(&["-v", "profile"])];
-        let [banner, profile] = runs.map(|run| run.and_then(Child::wait_with_output));
-        let banner = banner.with_context(|| format!("cannot run {}", show(nvcc)))?.stdout;
-        Ok(Self {
-            nvcc: nvcc.to_owned(),
-            version: Version::from_banner(&banner)
-                .with_context(|| format!("{} --version names no release", show(nvcc)))?,
-            banner,
-            profile: profile.map(|output| output.stderr).unwrap_or_default(),
-        })
+        let banner = run(&["--version"])?.stdout;
+        let version =
+            Version::from_banner(&banner).with_context(|| format!("{} --version names no release", show(nvcc)))?;
+        let is_program = || File::open(nvcc).is_ok_and(|file| file.data().starts_with(b"\x7fELF"));
+        let profile = match nvcc.parent().filter(|_| version.is_tested() && is_program()).and_then(Profile::read) {
+            Some(profile) => profile,
+            // A file of no known kind makes nvcc print its profile and stop.
+            None => Profile::from_listing(&run(&["-v", "profile"])?.stderr),
+        };
+        Ok(Self { nvcc: nvcc.to_owned(), version, banner, profile })
     }
 
-    /// The last value that the profile gives a variable.
+    /// One of the settings in its profile.
     pub fn setting(&self, name: &str) -> Option<&[u8]> {
-        let start = format!("#$ {name}=");
-        let mut lines = self.profile.rsplit(|&byte| byte == b'\n');
-        lines.find_map(|line| line.strip_prefix(start.as_bytes()))
+        self.profile.get(name)
     }
 
     /// The directory of the real nvcc, which `self.nvcc` may be a wrapper for.

@@ -33,6 +33,11 @@ impl Version {
         Self::parse(&banner[memchr::memmem::find(banner, marker)? + marker.len()..])
     }
 
+    /// Whether the tests compare this very release with cudald's shortcuts around nvcc.
+    pub fn is_tested(self) -> bool {
+        matches!((self.major, self.minor), (12, 1) | (12, 8) | (13, 0) | (13, 2))
+    }
+
     /// The oldest architecture that this release links.
     pub fn oldest_arch(self) -> Arch {
         Arch::plain(match self.major {

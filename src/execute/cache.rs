@@ -10,16 +10,18 @@ use crate::inputs;
 use crate::settings::Settings;
 use crate::text::show;
 use anyhow::{Context, Result};
-use blake3::{Hash, OUT_LEN};
+use blake3::Hash;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use twox_hash::XxHash3_128;
 
 /// The number changes with the format of entries or keys.
 const DIRECTORY: &str = "device-links-1";
+const CHECKSUM_SIZE: usize = 32;
 const COUNTERS: &str = "counters";
 const UNFINISHED: &str = "unfinished-";
 /// An unfinished entry of this age was left by a killed process.
@@ -56,13 +58,15 @@ impl Entry {
     /// The object without its checksum.
     pub fn object(&self) -> io::Result<Vec<u8>> {
         let mut object = fs::read(&self.path)?;
-        object.truncate(object.len().saturating_sub(OUT_LEN));
+        object.truncate(object.len().saturating_sub(CHECKSUM_SIZE));
         Ok(object)
     }
 }
 
+/// It guards against damage only, since nobody else can write here. So the bulk goes through a
+/// hash that is several times faster than the key's.
 fn checksum(key: &Hash, object: &[u8]) -> Hash {
-    blake3::keyed_hash(key.as_bytes(), object)
+    blake3::keyed_hash(key.as_bytes(), &XxHash3_128::oneshot(object).to_le_bytes())
 }
 
 impl Cache {
@@ -98,7 +102,7 @@ impl Cache {
             return None;
         }
         let file = inputs::File::open(&path).ok()?;
-        let (object, sum) = file.data().split_last_chunk::<OUT_LEN>()?;
+        let (object, sum) = file.data().split_last_chunk::<CHECKSUM_SIZE>()?;
         (checksum(key, object) == *sum).then_some(())?;
         let _ = lock.set_modified(SystemTime::now());
         Some(Entry { path, lock })
@@ -106,7 +110,7 @@ impl Cache {
 
     /// Stores `object`. `None` if it does not fit or cannot be written.
     pub fn put(&self, key: &Hash, object: &[u8]) -> Option<Entry> {
-        let room = self.limit.checked_sub((object.len() + OUT_LEN) as u64)?;
+        let room = self.limit.checked_sub((object.len() + CHECKSUM_SIZE) as u64)?;
         self.shrink_to(room);
         let mut file = None;
         let unfinished = Temporary::new(|| {

@@ -61,8 +61,22 @@ pub fn make_room_for_fatbin(stub: &mut Vec<u8>, length: usize) -> Result<()> {
     for (field, value) in fields.into_iter().zip([stub.len(), length]) {
         stub[field..field + 8].copy_from_slice(&(value as u64).to_le_bytes());
     }
-    stub.reserve_exact(length);
+    // The spare bytes let `read_to_end` find the end of a file without growing the buffer.
+    stub.reserve_exact(length + 64);
+    prefer_huge_pages(stub.spare_capacity_mut());
     Ok(())
+}
+
+/// Filling a large buffer page by page takes longer than reading its contents does.
+fn prefer_huge_pages(buffer: &mut [std::mem::MaybeUninit<u8>]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skip = buffer.as_ptr().align_offset(HUGE_PAGE);
+    if let Some(aligned) = buffer.get_mut(skip..) {
+        // SAFETY: the range lies within the buffer, and this advice changes no contents.
+        unsafe {
+            libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE)
+        };
+    }
 }
 
 /// Hides the registration function of every module but those in `exported`.

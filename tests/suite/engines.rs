@@ -4,6 +4,7 @@ use crate::device_link::{mains, vendor};
 use crate::harness::{Bench, Test, on_each_toolkit, test, tests};
 use cudald::cuda::fatbin::{Fatbin, Kind};
 use cudald::cuda::module::{LINKED_CODE, MODULE_CODE, module_ids};
+use cudald::cuda::profile::Profile;
 use cudald::inputs::Elf;
 
 const SEVERAL: &str = "-gencode=arch=compute_75,code=sm_75 -gencode=arch=compute_80,code=sm_80 \
@@ -20,12 +21,14 @@ const CASES: [(&str, &str, &str); 7] = [
 ];
 
 pub fn tests() -> Vec<Test> {
-    let mut all = tests![unverified_toolkit_falls_back: "pip-13.0", jobserver_limits_nvlink: "pip-13.0 make"];
+    let mut all = tests![unverified_toolkit_falls_back: "pip-13.0", release_in_between_follows_nvccs_steps: "conda-12.8", jobserver_limits_nvlink: "pip-13.0 make"];
     for (name, modules, flags) in CASES {
         for toolkit in crate::harness::TOOLKITS {
             all.push(test(format!("same::{name}::{toolkit}"), move |t| compare(t, modules, flags)).needs(toolkit));
         }
     }
+    all.extend(on_each_toolkit("same::large_cubins", large_cubins));
+    all.extend(on_each_toolkit("profile_reads_as_by_nvcc", profile_reads_as_by_nvcc));
     let family = "-gencode=arch=compute_100f,code=sm_100f";
     all.push(test("same::family", move |t| compare(t, "answer twice", family)).needs("conda-13.2"));
     all.extend(on_each_toolkit("fatbins_read_as_by_cuobjdump", fatbins_read_as_by_cuobjdump));
@@ -52,6 +55,31 @@ fn device_code(t: &Bench, file: &str) -> (Vec<u8>, Vec<String>) {
 
 fn compare(t: &Bench, modules: &str, flags: &str) {
     t.nvcc(modules, &format!("-dc {flags}"));
+    compare_compiled(t, modules, flags);
+}
+
+/// On both sides of the size at which fatbinary starts to compress.
+fn large_cubins(t: &Bench) {
+    t.rdc("answer");
+    for ints in [2_470_000, 2_600_000] {
+        let source =
+            format!("__device__ int table[{ints}] = {{2}}; __device__ int twice(int x) {{ return table[x]; }}");
+        t.nvcc_text("large", &source, "-dc -gencode=arch=compute_80,code=sm_80");
+        compare_compiled(t, "answer large", "-arch=sm_80");
+    }
+}
+
+fn profile_reads_as_by_nvcc(t: &Bench) {
+    let bin = t.cuda.root.join("bin");
+    let listing = std::process::Command::new(bin.join("nvcc")).args(["-v", "profile"]).output().unwrap().stderr;
+    let (ours, theirs) = (Profile::read(&bin).unwrap(), Profile::from_listing(&listing));
+    for name in ["_HERE_", "PATH", "LD_LIBRARY_PATH", "INCLUDES", "LIBRARIES", "NVVMIR_LIBRARY_DIR"] {
+        let value = |profile: &Profile| String::from_utf8_lossy(profile.get(name).unwrap().trim_ascii()).into_owned();
+        assert_eq!(value(&ours), value(&theirs), "{name}");
+    }
+}
+
+fn compare_compiled(t: &Bench, modules: &str, flags: &str) {
     mains(t);
     let objects = modules.split(' ').map(|name| format!("{name}.o ")).collect::<String>();
     for engine in ["direct", "nvcc"] {
@@ -73,9 +101,8 @@ fn compare(t: &Bench, modules: &str, flags: &str) {
 }
 
 fn fatbins_read_as_by_cuobjdump(t: &Bench) {
-    let flags = format!(
-        "-dc -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_86,code=compute_86"
-    );
+    let flags = "-dc -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a \
+        -gencode=arch=compute_86,code=compute_86";
     // 12.1's own fails when it extracts PTX.
     let dump = if t.cuda.root.ends_with("conda-12.1") { "$TOOLKITS/conda-12.8/bin/cuobjdump" } else { "cuobjdump" };
     for compression in ["", "-Xfatbin -compress-all", "--no-compress"] {
@@ -121,6 +148,15 @@ fn unverified_toolkit_falls_back(t: &Bench) {
     let rewrite = run.rewrite("device-link");
     assert!(rewrite["engine"] == "nvcc" && rewrite["engine_reason"].as_str().unwrap().contains("not 13.99"));
     t.load("app").expect("answer", "sm_80");
+}
+
+fn release_in_between_follows_nvccs_steps(t: &Bench) {
+    vendor(t);
+    toolkit_with(t, "nvcc", "[ \"$1\" = --version ] && echo 'release 12.9,' && exit; exec $CUDA/bin/nvcc \"$@\"");
+    let run = t.ok("CUDALD_TOOLKIT=toolkit cudald g++ main.o libvendor.a $CUDART -o app");
+    assert_eq!(run.rewrite("device-link")["engine"], "direct");
+    t.ok("CUDALD_ENGINE=nvcc cudald g++ main.o libvendor.a $CUDART -o by-nvcc");
+    assert!(device_code(t, "app") == device_code(t, "by-nvcc"));
 }
 
 fn jobserver_limits_nvlink(t: &Bench) {

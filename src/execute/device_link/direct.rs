@@ -1,8 +1,9 @@
-//! The direct engine: the toolkit's own tools, without nvcc's detour through hex text.
+//! The direct engine: the toolkit's own nvlink and registration stub, without nvcc's detour through hex text.
 //!
 //! nvcc has the host compiler assemble the fatbin from a listing, which takes most of its time.
 //! Here the registration stub is compiled around an empty section, and the fatbin appended.
 
+use super::container::Container;
 use crate::cuda::module::WRAPPER_MAGIC;
 use crate::cuda::{Toolkit, Version};
 use crate::execute::parallel::Workers;
@@ -91,19 +92,20 @@ impl Site<'_> {
 
         let targets = steps.nvlinks.len();
         let workers = Workers::acquire(targets + 1);
-        let guess = (workers.count > targets).then(|| module_list(expected));
-        let mut runs = workers.map(targets + usize::from(guess.is_some()), |index| {
-            let Some(nvlink) = steps.nvlinks.get(index) else {
+        let guess = (workers.count > 1).then(|| module_list(expected));
+        // The stub takes as long as a large nvlink run, so it starts first.
+        let first_nvlink = usize::from(guess.is_some());
+        let mut early_stub = workers.map(first_nvlink + targets, |task| {
+            let Some(index) = task.checked_sub(first_nvlink) else {
                 return self.compile_stub(steps, &list_file, guess.as_deref().unwrap_or_default());
             };
             // nvlink leaves an existing list alone, so each run gets a file of its own.
             let _ = fs::remove_file(numbered(index));
             let own_list = numbered(index);
             let own_list = own_list.strip_prefix(self.cwd).unwrap_or(&own_list);
-            self.run(&replace(nvlink, MODULE_LIST, prefixed(MODULE_LIST, own_list)))
+            self.run(&replace(&steps.nvlinks[index], MODULE_LIST, prefixed(MODULE_LIST, own_list)))
         });
-        let early_stub = runs.split_off(targets).pop();
-        let runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
+        let runs = early_stub.split_off(first_nvlink).into_iter().collect::<Result<Vec<_>>>()?;
         let messages = runs.iter().flat_map(|run| [&run.stdout, &run.stderr]).flatten().copied().collect();
         if runs.iter().any(|run| !run.status.success()) {
             return Ok(Linked { object: None, messages });
@@ -112,19 +114,28 @@ impl Site<'_> {
         let lists = (0..targets).map(|index| fs::read(numbered(index)));
         let lists = lists.collect::<Result<Vec<_>, _>>()?;
         ensure!(lists.iter().all(|list| *list == lists[0]), "the targets differ in their modules");
-        let stub_is_done = guess.as_ref() == Some(&lists[0]) && early_stub.transpose()?.is_some();
+        let stub_is_done = guess.as_ref() == Some(&lists[0]) && early_stub.pop().transpose()?.is_some();
         let fatbin_file = wrapper_file.with_extension("bin");
         let create = prefixed("--create=", fatbin_file.strip_prefix(self.cwd).unwrap_or(&fatbin_file));
-        let runs = workers.map(if stub_is_done { 1 } else { 2 }, |index| match index {
-            0 => self.run(&replace(&steps.fatbinary, EMBEDDED, create.clone())).and_then(succeeded),
-            _ => self.compile_stub(steps, &list_file, &lists[0]),
+        let container = Container::of(&steps.fatbinary, self.cwd).filter(|_| self.toolkit.version.is_tested());
+        let runs = workers.map(2, |task| match task {
+            0 if container.is_none() => {
+                self.run(&replace(&steps.fatbinary, EMBEDDED, create.clone())).and_then(succeeded).map(drop)
+            }
+            1 if !stub_is_done => self.compile_stub(steps, &list_file, &lists[0]).map(drop),
+            _ => Ok(()),
         });
-        runs.into_iter().collect::<Result<Vec<_>>>()?;
+        runs.into_iter().collect::<Result<()>>()?;
 
         let mut object = fs::read(self.cwd.join(steps.stub.last().context("no stub command")?))?;
-        let mut fatbin = fs::File::open(fatbin_file)?;
-        objects::make_room_for_fatbin(&mut object, fatbin.metadata()?.len() as usize)?;
-        fatbin.read_to_end(&mut object)?;
+        if let Some(container) = container {
+            objects::make_room_for_fatbin(&mut object, container.size())?;
+            container.write(&mut object)?;
+        } else {
+            let mut fatbin = fs::File::open(fatbin_file)?;
+            objects::make_room_for_fatbin(&mut object, fatbin.metadata()?.len() as usize)?;
+            fatbin.read_to_end(&mut object)?;
+        }
         Ok(Linked { object: Some(object), messages })
     }
 

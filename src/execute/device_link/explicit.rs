@@ -4,7 +4,7 @@
 use super::direct::{self, Site, Steps};
 use super::key::Key;
 use crate::cuda::Toolkit;
-use crate::cuda::toolkit::NVCC_VARIABLES;
+use crate::cuda::profile::NVCC_VARIABLES;
 use crate::execute::process;
 use crate::execute::workshop::Workshop;
 use crate::plan::Evidence;

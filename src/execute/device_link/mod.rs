@@ -1,5 +1,6 @@
 //! Carrying out a [`DeviceJob`]: from the cache, by the direct engine, or by `nvcc -dlink`.
 
+mod container;
 mod direct;
 mod explicit;
 mod key;
@@ -11,7 +12,7 @@ pub use explicit::ExplicitJob;
 use super::workshop::{MakeError, Workshop};
 use super::{objects, process};
 use crate::cuda::fatbin::Kind;
-use crate::cuda::toolkit::NVCC_VARIABLES;
+use crate::cuda::profile::NVCC_VARIABLES;
 use crate::plan::{DeviceJob, DeviceLinkFailure, Evidence};
 use crate::settings::Engine;
 use crate::text::{base_name, os, show};

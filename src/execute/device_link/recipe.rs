@@ -4,7 +4,7 @@
 //! nvcc passes names through a shell, and CUDA 13 writes its search paths into the cubin.
 
 use super::direct::Steps;
-use crate::cuda::{Arch, Toolkit};
+use crate::cuda::{Arch, Toolkit, Version};
 use crate::text::{os, prefixed};
 use anyhow::{Context, Result};
 use std::env::consts::ARCH;
@@ -73,10 +73,9 @@ impl Recipe<'_> {
 
     /// Whether [`Self::steps`] is known to be right. 12.1 spells suffixes in its own way.
     pub fn knows_steps(&self) -> bool {
-        match (self.toolkit.version.major, self.toolkit.version.minor) {
-            (12, 1) => self.targets.iter().all(|target| *target == Arch::plain(target.number)),
-            version => matches!(version, (12, 8) | (13, 0) | (13, 2)),
-        }
+        let version = self.toolkit.version;
+        let has_suffix = self.targets.iter().any(|target| *target != Arch::plain(target.number));
+        version.is_tested() && !(has_suffix && version == Version::new(12, 1))
     }
 
     /// The commands that [`Self::nvcc_command`] would run. Asking nvcc for them takes as long as

@@ -90,8 +90,7 @@ pub fn choose_toolkit<'a>(context: &Context<'a, '_>, modules: &[Module]) -> Resu
         };
         let (linked, dropped): (Vec<_>, Vec<_>) = targets.iter().partition(|&&it| toolkit.version.links(it));
         // A later major version writes cubins that the objects' own driver may not load.
-        let is_foreign =
-            newest.is_some_and(|(_, it)| it.major != toolkit.version.major) && install.origin != FROM_LINE;
+        let is_foreign = newest.is_some_and(|(_, it)| it.major != toolkit.version.major) && install.origin != FROM_LINE;
         if newest.is_some_and(|(_, version)| version > toolkit.version) {
             too_old.push(toolkit);
         } else if linked.is_empty() {
