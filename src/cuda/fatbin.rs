@@ -19,7 +19,7 @@ const FLAG_DEBUG: u64 = 0x2;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
 pub const FLAG_EXACT: u64 = 0x10_0000;
-pub const FLAG_FAMILY: u64 = 0x20_0000;
+const FLAG_FAMILY: u64 = 0x20_0000;
 
 /// The form of the code in an [`Image`], from finished to least finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

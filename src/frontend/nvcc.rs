@@ -148,7 +148,8 @@ impl Call<'_> {
             Err(_) if may_leave && settings.enables(rule::NAME) => Prepared::Broken,
             _ => match self.make(line, &toolkit, &files, &modules) {
                 Ok(Some(object)) => Prepared::Made(object),
-                Ok(None) if may_leave => Prepared::Broken,
+                // The rule would let a shared library with undefined symbols pass, which nvcc does not.
+                Ok(None) if may_leave && !line.has("shared") => Prepared::Broken,
                 _ => Prepared::Declined,
             },
         }

@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         least_recently_used_goes_first,
         an_entry_in_use_stays,
         unusable_cache_or_log,
+        full_disk,
         other_users_files_are_not_used,
         links_at_once,
         statistics_and_clearing,
@@ -131,13 +132,44 @@ fn unusable_cache_or_log(t: &Bench) {
     t.ok(&format!("CUDALD_LOG=pipe {LINK}; CUDALD_LOG=cut {LINK}; tail -1 cut > $CUDALD_LOG")).applies("device-link");
 }
 
+/// Writes to the cache and the log stop halfway, for want of space.
+fn full_disk(t: &Bench) {
+    vendor(t);
+    t.host(
+        "full.c",
+        r#"#include <errno.h>
+        #include <stdio.h>
+        #include <string.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        ssize_t write(int fd, const void *data, size_t size) {
+          char link[32], path[4096] = "";
+          sprintf(link, "/proc/self/fd/%d", fd);
+          if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, "/full/")) return syscall(SYS_write, fd, data, size);
+          syscall(SYS_write, fd, data, size / 2);
+          errno = ENOSPC;
+          return -1;
+        }"#,
+    );
+    t.ok(&format!("gcc -shared full.o -o full.so; mkdir full; {LINK} -o good"));
+    let run =
+        t.ok(&format!("LD_PRELOAD=$PWD/full.so CUDALD_CACHE_DIR=full CUDALD_LOG=full/log {LINK} -o app; cmp app good"));
+    run.says("cannot write the log").says("No space left");
+    assert_eq!(t.ok("ls full/device-links-1; cat full/log").stdout, "counters\n");
+}
+
 fn other_users_files_are_not_used(t: &Bench) {
     vendor(t);
     t.ok(&format!("{LINK} -o good; [ $(stat -c %a {ENTRIES}) = 700 ]"));
     t.write("trap", format!("#!/bin/sh\ntouch {}", t.path("sprung").display()));
     // Anyone could have put files into these, so neither the entry nor the shim may be used.
     t.ok("chmod +x trap; cd $HOME/.cache/cudald; chmod 777 *; for shim in shims-*/real-ld; do rm $shim; cp $OLDPWD/trap $shim; done");
-    assert!(outcome(t, &format!("{LINK} -o app; cmp app good; [ ! -e sprung ]")).contains("other users can write"));
+    let link = format!("{LINK} -o app; cmp app good; [ ! -e sprung ]");
+    assert!(outcome(t, &link).contains("other users can write"));
+    // Only root can give them away.
+    if t.sh("chown -R 12345 $HOME/.cache/cudald/*").code == Some(0) {
+        assert!(outcome(t, &format!("chmod 755 $HOME/.cache/cudald/*; {link}")).contains("other users can write"));
+    }
 }
 
 fn links_at_once(t: &Bench) {

@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         debug_code_stays_debuggable,
         covered_modules_are_left_alone,
         static_executable,
+        healthy_links_start_no_process: "strace",
         family_suffix: "conda-13.2",
         static_cufft: "conda-12.8",
         nvshmem: "conda-12.8 nvshmem",
@@ -119,6 +120,25 @@ fn healthy_links(t: &Bench) {
     }
     // No member is pulled, so the archive's modules are none of cudald's business.
     t.leaves_alone("g++ $FUSE_LD main.o run.o libvendor.a -o app", "app");
+}
+
+fn healthy_links_start_no_process(t: &Bench) {
+    vendor(t);
+    t.host("run.c", "int run(void) { return 1; }");
+    t.ok("nvcc -dlink -arch=sm_80 answer.o twice.o -o dlink.o");
+    for inputs in ["run.o", "dlink.o libvendor.a $CUDART"] {
+        let starts = |link: &str| {
+            let trace =
+                t.ok(&format!("strace -f -qq -e trace=clone,clone3,fork,vfork -e signal=none {link} main.o {inputs}"));
+            trace
+                .stderr
+                .lines()
+                .filter(|line| line.contains('(') && !line.contains("CLONE_THREAD") && !line.contains("resumed"))
+                .count()
+        };
+        let plain = starts("g++");
+        assert!(plain > 0 && starts("cudald g++") == plain, "{inputs}");
+    }
 }
 
 fn static_runtime(t: &Bench) {

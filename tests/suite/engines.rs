@@ -27,6 +27,7 @@ pub fn tests() -> Vec<Test> {
             all.push(test(format!("same::{name}::{toolkit}"), move |t| compare(t, modules, flags)).needs(toolkit));
         }
     }
+    all.extend(on_each_toolkit("same::every_architecture", every_architecture));
     all.extend(on_each_toolkit("same::large_cubins", large_cubins));
     all.extend(on_each_toolkit("profile_reads_as_by_nvcc", profile_reads_as_by_nvcc));
     let family = "-gencode=arch=compute_100f,code=sm_100f";
@@ -56,6 +57,23 @@ fn device_code(t: &Bench, file: &str) -> (Vec<u8>, Vec<String>) {
 fn compare(t: &Bench, modules: &str, flags: &str) {
     t.nvcc(modules, &format!("-dc {flags}"));
     compare_compiled(t, modules, flags);
+}
+
+/// Those up to sm_90 are packed by cudald itself, and later ones by fatbinary.
+fn every_architecture(t: &Bench) {
+    let listed = t.ok("nvcc --list-gpu-code").stdout;
+    let numbers = listed.split_whitespace().map(|name| name["sm_".len()..].parse::<u32>().unwrap());
+    let (early, late): (Vec<_>, Vec<_>) = numbers.partition(|&number| number <= 90);
+    for numbers in [early, late].into_iter().filter(|numbers| !numbers.is_empty()) {
+        let flags = numbers.iter().map(|n| format!(" -gencode=arch=compute_{n},code=sm_{n}")).collect::<String>();
+        let flags = flags + " -Wno-deprecated-gpu-targets";
+        t.nvcc_text(
+            "one",
+            "__global__ void one() {} extern \"C\" int run() { one<<<1, 1>>>(); return 0; }",
+            &format!("-dc {flags}"),
+        );
+        compare_compiled(t, "one", &flags);
+    }
 }
 
 /// On both sides of the size at which fatbinary starts to compress.

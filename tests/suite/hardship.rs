@@ -77,7 +77,8 @@ fn internal_failure_falls_back(t: &Bench) {
     assert_eq!((warnings, run.stderr.lines().count()), if cfg!(debug_assertions) { (1, 1) } else { (0, 0) });
 }
 
-const LINK: &str = "exec cudald ld -shared answer.o twice.o $CUDA_LIB/libcudart.so.1? -o lib.so";
+/// A test run in the background inherits an ignored SIGINT.
+const LINK: &str = "exec env --default-signal cudald ld -shared answer.o twice.o $CUDA_LIB/libcudart.so.1? -o lib.so";
 
 /// After a signal, the next link is right and every cache entry is whole.
 #[track_caller]
@@ -97,7 +98,7 @@ fn signal_during_each_step(t: &Bench) {
     t.ok(&format!("({LINK}); mv lib.so good.so; cudald cache clear"));
     // The stand-in leaves a grandchild, signals the cudald above it, and waits.
     let stall = "sleep 600 & echo $$ $! > $work/children; kill -$SIGNAL $VICTIM; wait";
-    for (program, engine) in [("nvlink", "direct"), ("fatbinary", "direct"), ("nvlink", "nvcc")] {
+    for (program, engine) in [("nvlink", "direct"), ("fatbinary", "nvcc"), ("nvlink", "nvcc")] {
         t.ok("rm -rf toolkit");
         toolkit_with(t, program, stall);
         for signal in [libc::SIGINT, libc::SIGTERM] {

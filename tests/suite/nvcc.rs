@@ -192,6 +192,7 @@ fn explicit_device_link_without_a_common_architecture(t: &Bench) {
 fn undefined_symbol_is_explained(t: &Bench) {
     vendor(t);
     t.fails(&format!("cudald {NVCC} -arch=sm_80 main.o answer.o")).says("twice(int) is needed by answer.o");
+    t.fails(&format!("cudald {NVCC} -arch=sm_80 -shared answer.o")).says("Undefined reference");
 }
 
 fn dry_run(t: &Bench) {

@@ -1,7 +1,7 @@
 //! Packing cubins into a fatbin as `fatbinary` does, in the plain case: no debug information,
 //! no LTO and no compression. For large cubins that program takes as long as nvlink.
 
-use crate::cuda::fatbin::{FLAG_EXACT, FLAG_FAMILY};
+use crate::cuda::fatbin::FLAG_EXACT;
 use crate::cuda::{Arch, Suffix};
 use crate::text::path;
 use anyhow::{Result, ensure};
@@ -19,6 +19,8 @@ const ENTRY_KIND: [u8; 4] = [2, 0, 1, 1];
 const ENTRY_FLAGS: u64 = 0x11;
 /// fatbinary compresses a cubin of about 10 MB or more.
 const LARGEST_PLAIN: usize = 9_900_000;
+/// Entries for later architectures carry options that fatbinary derives from the cubin.
+const LAST_PLAIN_ARCH: u32 = 90;
 /// Where an ELF header has the version of its ABI, which the entry repeats.
 const ABI_VERSION: usize = 8;
 
@@ -40,7 +42,8 @@ impl Container {
             let file = cwd.join(path(rest.strip_prefix(b",file=")?));
             let size = fs::metadata(&file).ok()?.len() as usize;
             (size > ABI_VERSION && size <= LARGEST_PLAIN && size.is_multiple_of(8)).then_some(())?;
-            cubins.push((str::from_utf8(arch).ok()?.parse().ok()?, file, size));
+            let arch = str::from_utf8(arch).ok()?.parse().ok();
+            cubins.push((arch.filter(|arch: &Arch| arch.number <= LAST_PLAIN_ARCH)?, file, size));
         }
         Some(Self(cubins))
     }
@@ -58,11 +61,7 @@ impl Container {
             let start = out.len();
             out.resize(start + ENTRY_SIZE, 0);
             ensure!(File::open(file)?.read_to_end(out)? == *size, "a cubin changed while it was read");
-            let flags = match arch.suffix {
-                Suffix::None => ENTRY_FLAGS,
-                Suffix::Family => ENTRY_FLAGS | FLAG_FAMILY,
-                Suffix::Exact => ENTRY_FLAGS | FLAG_EXACT,
-            };
+            let flags = ENTRY_FLAGS | if arch.suffix == Suffix::Exact { FLAG_EXACT } else { 0 };
             let version = [out[start + ENTRY_SIZE + ABI_VERSION], 0, 1, 0];
             let fields: [(usize, &[u8]); 6] = [
                 (0, &ENTRY_KIND),
