@@ -66,8 +66,10 @@ pub struct Options {
     pub undefined: Vec<Vec<u8>>,
     pub undefined_globs: Vec<Vec<u8>>,
     pub wrapped: Vec<Vec<u8>>,
-    /// `--defsym` values, each an assignment in script syntax.
-    pub assignments: Vec<Vec<u8>>,
+    /// `--defsym` values, each an assignment in script syntax, after the index of its argument.
+    pub assignments: Vec<(usize, Vec<u8>)>,
+    /// Symbols that may stay undefined.
+    pub tolerated: Vec<Vec<u8>>,
     pub gc_sections: bool,
     pub export_dynamic: bool,
     /// A version script or `--exclude-libs` may hide symbols that look exported.
@@ -78,6 +80,8 @@ pub struct Options {
     pub ignore_unresolved: bool,
     /// The user expects shared libraries to leave symbols undefined.
     pub allow_shlib_undefined: bool,
+    /// `--no-allow-shlib-undefined`, which is otherwise the default only for executables.
+    pub forbid_shlib_undefined: bool,
     pub fortran_common: Option<bool>,
     pub plugin: bool,
     pub dependency_file: Option<PathBuf>,
@@ -219,7 +223,7 @@ impl Parser {
             (b"u" | b"undefined" | b"require-defined", _) => options.undefined.push(value.into()),
             (b"undefined-glob", _) => options.undefined_globs.push(value.into()),
             (b"wrap", _) => options.wrapped.push(value.into()),
-            (b"defsym", _) => options.assignments.push([value, b";"].concat()),
+            (b"defsym", _) => options.assignments.push((word.span.start, [value, b";"].concat())),
             (b"gc-sections", _) => options.gc_sections = true,
             (b"no-gc-sections", _) => options.gc_sections = false,
             (b"E" | b"export-dynamic" | b"dynamic-list", _) => options.export_dynamic = true,
@@ -240,9 +244,11 @@ impl Parser {
                 options.ignore_unresolved = matches!(value, b"ignore-all" | b"ignore-in-object-files");
                 options.allow_shlib_undefined = matches!(value, b"ignore-all" | b"ignore-in-shared-libs");
             }
-            (b"ignore-unresolved-symbol", _) => options.assignments.push([value, b"=0;"].concat()),
-            (b"allow-shlib-undefined", _) => options.allow_shlib_undefined = true,
-            (b"no-allow-shlib-undefined", _) => options.allow_shlib_undefined = false,
+            (b"ignore-unresolved-symbol", _) => options.tolerated.push(value.into()),
+            (b"allow-shlib-undefined" | b"no-allow-shlib-undefined", _) => {
+                options.forbid_shlib_undefined = word.name.starts_with(b"no-");
+                options.allow_shlib_undefined = !options.forbid_shlib_undefined;
+            }
             (b"fortran-common", _) => options.fortran_common = Some(true),
             (b"no-fortran-common", _) => options.fortran_common = Some(false),
             (b"plugin", _) => options.plugin = true,

@@ -32,7 +32,7 @@ fn expand_into(
         let file = arg.as_bytes().strip_prefix(b"@").map(path);
         match (file, file.map(read_text).transpose()?.flatten()) {
             (Some(file), Some(text)) => {
-                nesting.enter(file, text.len())?;
+                nesting.enter(file, &text)?;
                 expand_into(split(&text, dialect), dialect, nesting, expanded)?;
                 nesting.leave();
             }
@@ -51,7 +51,9 @@ pub fn split(text: &[u8], dialect: Dialect) -> Vec<OsString> {
     let mut bytes = text.iter().copied().take_while(|&byte| byte != 0);
     while let Some(byte) = bytes.next() {
         match (byte, open_quote) {
-            (b'\\', _) => word.get_or_insert_default().extend(bytes.next()),
+            (b'\\', _) => {
+                word.get_or_insert_default().extend(bytes.next().or((dialect == Dialect::Llvm).then_some(byte)))
+            }
             (_, Some(quote)) if byte == quote => open_quote = None,
             (b'\'' | b'"', None) => {
                 word.get_or_insert_default();

@@ -41,6 +41,11 @@ impl Symbol<'_> {
         matches!(self.other & 3, elf::STV_HIDDEN | elf::STV_INTERNAL)
     }
 
+    /// Whether it is code.
+    pub fn is_function(&self) -> bool {
+        matches!(self.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
+    }
+
     /// Whether it is a reference that must be satisfied.
     pub fn is_needed(&self) -> bool {
         self.presence == Presence::Undefined && !self.weak

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 const MAX_DEPTH: usize = 64;
 const MAX_INCLUSIONS: usize = 100_000;
+const MAX_WORDS: usize = 2_000_000;
 const MAX_TEXT: u64 = 64_000_000;
 
 /// An input that no real build produces and that could keep a linker busy forever.
@@ -40,13 +41,21 @@ pub struct Nesting {
     open: Vec<PathBuf>,
     inclusions: usize,
     bytes: u64,
+    words: usize,
 }
 
 impl Nesting {
-    /// Starts reading `file`, which holds `length` bytes.
-    pub fn enter(&mut self, file: &Path, length: usize) -> Result<(), LimitExceeded> {
+    /// Starts reading `file`, which holds `text`.
+    pub fn enter(&mut self, file: &Path, text: &[u8]) -> Result<(), LimitExceeded> {
         self.inclusions += 1;
-        self.bytes += length as u64;
+        self.bytes += text.len() as u64;
+        // Counted before parsing, since a word takes far more memory than its text.
+        let words = text
+            .iter()
+            .take(MAX_TEXT as usize)
+            .zip(text.iter().skip(1).chain(b" "))
+            .filter(|(last, next)| !ends_word(last) && ends_word(next));
+        self.words += words.take(MAX_WORDS + 1).count();
         let outermost = self.open.first().map_or(file, PathBuf::as_path);
         if self.open.iter().any(|open| open == file) {
             Err(LimitExceeded::new(file, "includes itself"))
@@ -58,6 +67,8 @@ impl Nesting {
             Err(LimitExceeded::new(outermost, cause))
         } else if self.bytes > MAX_TEXT {
             Err(LimitExceeded::too_much_text(outermost))
+        } else if self.words > MAX_WORDS {
+            Err(LimitExceeded::new(outermost, format!("expands to more than {MAX_WORDS} words")))
         } else {
             self.open.push(file.to_owned());
             Ok(())
@@ -68,6 +79,10 @@ impl Nesting {
     pub fn leave(&mut self) {
         self.open.pop();
     }
+}
+
+fn ends_word(byte: &u8) -> bool {
+    *byte <= b' ' || *byte == b';'
 }
 
 /// Reads a regular file. A pipe is left alone: reading would take its text from the real tool.

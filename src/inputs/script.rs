@@ -12,13 +12,21 @@ pub enum Command<'a> {
     SearchDir(&'a [u8]),
     Include(&'a [u8]),
     Entry(&'a [u8]),
-    /// `EXTERN`, or a symbol that an assignment reads.
+    /// `EXTERN`
     Need(&'a [u8]),
-    /// An assignment. A `PROVIDE` yields to a definition in any input.
-    Assign {
-        symbol: &'a [u8],
-        provided: bool,
-    },
+    Assign(Assignment<'a>),
+}
+
+/// `symbol = expression`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment<'a> {
+    pub symbol: &'a [u8],
+    /// The symbols in the expression.
+    pub reads: Vec<&'a [u8]>,
+    /// A `PROVIDE` yields to a definition in any input.
+    pub provided: bool,
+    /// It comes from `--defsym`.
+    pub is_option: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +36,11 @@ enum Token<'a> {
 }
 
 use Token::{Mark, Word};
+
+/// Whether `data` starts as a script could. A large binary file is not over the limit on text.
+pub fn is_text(data: &[u8]) -> bool {
+    !data.iter().take(1024).any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+}
 
 /// Reads a script. `None` means that the text is not one.
 pub fn parse(text: &[u8]) -> Option<Vec<Command<'_>>> {
@@ -57,7 +70,8 @@ pub fn parse(text: &[u8]) -> Option<Vec<Command<'_>>> {
             Word(b"MEMORY" | b"VERSION" | b"PHDRS") => lexer.skip_block()?,
             Mark(b'=') => {
                 if let Word(symbol) = previous {
-                    assignment(symbol, providing, &mut lexer, &mut commands)?;
+                    let reads = expression(&mut lexer)?;
+                    commands.push(Command::Assign(Assignment { symbol, reads, provided: providing, is_option: false }));
                 }
                 providing = false;
             }
@@ -67,7 +81,8 @@ pub fn parse(text: &[u8]) -> Option<Vec<Command<'_>>> {
         }
         previous = token;
     }
-    let is_script = !commands.is_empty() || matches!(previous, Mark(b';' | b'}' | b')'));
+    let is_script = !commands.is_empty()
+        || matches!(previous, Mark(b';' | b'}' | b')') | Word(b"INPUT" | b"OUTPUT_FORMAT" | b"VERSION"));
     (braces == 0 && is_script).then_some(commands)
 }
 
@@ -89,26 +104,18 @@ fn input_list<'a>(lexer: &mut Lexer<'a>, commands: &mut Vec<Command<'a>>) -> Opt
     }
 }
 
-fn assignment<'a>(
-    symbol: &'a [u8],
-    provided: bool,
-    lexer: &mut Lexer<'a>,
-    commands: &mut Vec<Command<'a>>,
-) -> Option<()> {
-    if symbol != b"." {
-        commands.push(Command::Assign { symbol, provided });
-    }
+/// Reads to the end of a statement, and returns the symbols in it.
+fn expression<'a>(lexer: &mut Lexer<'a>) -> Option<Vec<&'a [u8]>> {
+    let mut symbols = Vec::new();
     loop {
         match lexer.next(Mode::Expression)?? {
-            Mark(b';') => return Some(()),
+            Mark(b';') => return Some(symbols),
             // These take sections, regions or a symbol that need not exist.
             Word(b"DEFINED" | b"ADDR" | b"LOADADDR" | b"SIZEOF" | b"ALIGNOF" | b"ORIGIN" | b"LENGTH" | b"CONSTANT") => {
                 _ = lexer.list()?
             }
-            Word(name @ [b'_' | b'a'..=b'z' | b'A'..=b'Z', ..])
-                if !provided && !lexer.rest.trim_ascii_start().starts_with(b"(") =>
-            {
-                commands.push(Command::Need(name));
+            Word(name @ [b'_' | b'a'..=b'z' | b'A'..=b'Z', ..]) if !lexer.rest.trim_ascii_start().starts_with(b"(") => {
+                symbols.push(name);
             }
             _ => {}
         }
@@ -119,6 +126,8 @@ fn assignment<'a>(
 #[derive(Clone, Copy)]
 enum Mode {
     Expression,
+    Names,
+    /// A comma separates these only where it does not touch the name before it.
     FileNames,
 }
 
@@ -132,7 +141,8 @@ impl<'a> Lexer<'a> {
         self.skip_comments()?;
         let in_word = |byte: u8| match mode {
             Mode::Expression => byte.is_ascii_alphanumeric() || b"_.$".contains(&byte),
-            Mode::FileNames => byte > b' ' && !b"(),;\"".contains(&byte),
+            Mode::Names => byte > b' ' && !b"(),;\"".contains(&byte),
+            Mode::FileNames => byte > b' ' && !b"();\"".contains(&byte),
         };
         let (token, length) = match *self.rest {
             [] => return Some(None),
@@ -140,7 +150,7 @@ impl<'a> Lexer<'a> {
                 let end = memchr::memchr(b'"', quoted)?;
                 (Word(&quoted[..end]), end + 2)
             }
-            [byte, ..] if in_word(byte) => {
+            [byte, ..] if byte != b',' && in_word(byte) => {
                 let length = self.rest.iter().take_while(|&&byte| in_word(byte)).count();
                 (Word(&self.rest[..length]), length)
             }
@@ -173,7 +183,7 @@ impl<'a> Lexer<'a> {
         self.expect(b'(')?;
         let mut words = Vec::new();
         loop {
-            match self.next(Mode::FileNames)?? {
+            match self.next(Mode::Names)?? {
                 Word(word) => words.push(word),
                 Mark(b',') => {}
                 Mark(b')') => return Some(words.into_iter()),
@@ -215,8 +225,8 @@ mod tests {
     fn reads_assignments_inside_sections() {
         let text = b"MEMORY { m : ORIGIN = 0, LENGTH = 1 }\n\
             SECTIONS { . = ALIGN(8); .t : { *(.text*) a = b + SIZEOF(.t); PROVIDE(c = d); } }";
-        let assign = |symbol, provided| Assign { symbol, provided };
-        let expected = [assign(b"a", false), Need(b"b"), assign(b"c", true)];
+        let assign = |symbol, reads, provided| Assign(Assignment { symbol, reads, provided, is_option: false });
+        let expected = [assign(b".", vec![], false), assign(b"a", vec![b"b"], false), assign(b"c", vec![b"d"], true)];
         assert_eq!(parse(text).unwrap(), expected);
     }
 

@@ -15,12 +15,13 @@ pub struct SearchPath {
     /// How many of `dirs` come before the linker's own.
     explicit: usize,
     sysroot: PathBuf,
+    flavor: Flavor,
 }
 
 impl SearchPath {
     /// Every `-L` applies to every `-l`, wherever it stands.
     pub fn new(options: &Options, flavor: Flavor) -> Self {
-        let mut search = Self { dirs: Vec::new(), explicit: 0, sysroot: options.sysroot.clone() };
+        let mut search = Self { dirs: Vec::new(), explicit: 0, sysroot: options.sysroot.clone(), flavor };
         for dir in &options.library_dirs {
             search.add(dir);
         }
@@ -50,18 +51,25 @@ impl SearchPath {
             None if static_only => vec![file_name(b".a")],
             None => vec![file_name(b".so"), file_name(b".a")],
         };
-        self.dirs.iter().flat_map(move |dir| {
+        let absolute = (self.flavor == Flavor::Gold && Path::new(name).is_absolute()).then(|| name.into());
+        let searched = self.dirs.iter().flat_map(move |dir| {
             // Not `Path::join`: `-l:/abs` is still searched for below each directory.
             let below = |name: &Vec<u8>| [dir.as_os_str().as_bytes(), b"/", name].concat();
             let paths: Vec<_> = file_names.iter().map(below).collect();
             paths.into_iter().map(|bytes| path(&bytes).to_owned())
-        })
+        });
+        absolute.into_iter().chain(searched)
     }
 
-    /// Replaces a leading `=` or `$SYSROOT`.
+    /// Replaces a leading `=` or `$SYSROOT`, where the linker does.
     pub fn expand_sysroot(&self, name: &Path) -> PathBuf {
         let bytes = name.as_os_str().as_bytes();
-        match bytes.strip_prefix(b"=").or(bytes.strip_prefix(b"$SYSROOT")) {
+        let marks: &[&[u8]] = match self.flavor {
+            Flavor::Bfd | Flavor::Mold => &[b"=", b"$SYSROOT"],
+            Flavor::Lld => &[b"="],
+            Flavor::Gold => &[],
+        };
+        match marks.iter().find_map(|mark| bytes.strip_prefix(*mark)) {
             Some(rest) => self.in_sysroot(path(rest)),
             None => name.to_owned(),
         }
@@ -89,7 +97,7 @@ fn built_in_dirs(flavor: Flavor) -> impl Iterator<Item = PathBuf> {
             "/usr/local/lib/* /lib/* /usr/lib/* /usr/local/lib64 /lib64 /usr/lib64 \
              /usr/local/lib /lib /usr/lib /usr/*/lib64 /usr/*/lib"
         }
-        Flavor::Gold => "/lib/* /usr/lib/* /lib64 /usr/lib64 /lib /usr/lib",
+        Flavor::Gold => "/lib/* /usr/lib/* /lib /usr/lib /lib64 /usr/lib64",
         Flavor::Lld | Flavor::Mold => "",
     };
     let dirs = dirs.split_whitespace();

@@ -1,5 +1,6 @@
 //! Which linker a program is.
 
+use crate::cuda::Version;
 use crate::text::base_name;
 use memchr::memmem::find;
 use std::cell::OnceCell;
@@ -46,11 +47,15 @@ impl Linker {
         })
     }
 
-    /// The major version of lld or mold, some of whose rules have changed.
+    /// The version of lld or mold, some of whose rules have changed. One that does not say is recent.
+    pub fn version(&self) -> Version {
+        let mut words = self.banner().split(u8::is_ascii_whitespace);
+        words.find_map(Version::parse).unwrap_or(Version::new(u32::MAX, 0))
+    }
+
+    /// The first number of [`Self::version`].
     pub fn major_version(&self) -> u32 {
-        let words = self.banner().split(u8::is_ascii_whitespace);
-        let mut versions = words.filter_map(crate::cuda::Version::parse);
-        versions.next().map_or(u32::MAX, |version| version.major)
+        self.version().major
     }
 
     /// The first line of `--version`.

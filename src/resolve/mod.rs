@@ -1,14 +1,18 @@
 //! Which members and libraries each linker takes, and who needs what.
 
-mod lazy;
+mod bfd;
+mod gold;
 mod linker;
 mod liveness;
-mod ranked;
-mod sequential;
+mod lld;
+mod mold;
+mod shelf;
+mod slot;
 mod table;
 
 pub use linker::{Flavor, Linker};
-pub use table::{Slot, Strength, Unit};
+pub use slot::{Slot, Strength};
+pub use table::Unit;
 
 use crate::frontend::LinkLine;
 use crate::inputs::{
@@ -64,14 +68,15 @@ impl<'a> Resolution<'a> {
         linker: &'a Linker,
         store: &'a Store,
     ) -> Result<Self, LimitExceeded> {
-        let mut inputs = Inputs::load(&line, store)?;
+        let mut inputs = Inputs::load(&line, linker, store)?;
         let mut table = Table::new(&line, &inputs, variation, store);
         match line.flavor {
-            Flavor::Bfd | Flavor::Gold => sequential::resolve(&mut table),
-            Flavor::Lld => lazy::resolve(&mut table, linker),
-            Flavor::Mold => ranked::resolve(&mut table, linker),
+            Flavor::Bfd => bfd::resolve(&mut table),
+            Flavor::Gold => gold::resolve(&mut table),
+            Flavor::Lld => lld::resolve(&mut table, linker),
+            Flavor::Mold => mold::resolve(&mut table, linker),
         }
-        table.assign(true);
+        table.finish();
         let (units, slots, unreadable) = (table.units, table.slots, table.unreadable);
         inputs.unreadable.extend(unreadable);
         Ok(Self {

@@ -1,8 +1,9 @@
 //! The symbol table that every linker builds, whatever its way of choosing members.
 
-use super::Variation;
+use super::slot::Slot;
+use super::{Flavor, Variation};
 use crate::frontend::LinkLine;
-use crate::inputs::{Archive, Contents, Elf, Inputs, Presence, Source, Step, Store, Symbol};
+use crate::inputs::{Archive, Contents, Elf, Inputs, Source, Step, Store, Symbol};
 use crate::text::base_name;
 use foldhash::{HashMap, HashSet};
 
@@ -25,57 +26,13 @@ impl<'a> Unit<'a> {
         !self.elf.is_relocatable()
     }
 
-    pub(super) fn soname(&self) -> &'a [u8] {
+    /// The name by which the loader knows this shared library.
+    pub fn soname(&self) -> &'a [u8] {
         self.elf.dynamic().soname.unwrap_or(base_name(&self.source.file.path))
     }
-}
 
-/// A stronger definition replaces a weaker one; among equals the first stays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Strength {
-    Shared,
-    Weak,
-    Common,
-    Strong,
-}
-
-impl Strength {
-    pub(super) fn of(symbol: &Symbol, in_shared: bool) -> Self {
-        match symbol.presence {
-            _ if in_shared => Self::Shared,
-            Presence::Common => Self::Common,
-            _ if symbol.weak => Self::Weak,
-            _ => Self::Strong,
-        }
-    }
-}
-
-/// What the link knows of one symbol.
-#[derive(Clone, Copy, Default)]
-pub struct Slot {
-    /// The unit whose definition wins.
-    pub definition: Option<(u32, Strength)>,
-    /// The first and the last object that need it.
-    pub users: Option<(u32, u32)>,
-    pub weakly_used: bool,
-    pub needed_by_shared: bool,
-    /// An option or a script asks for it.
-    pub wanted: bool,
-    /// An option or a script defines it.
-    pub assigned: bool,
-    /// Some object forbids binding it to a shared library.
-    pub hidden: bool,
-}
-
-impl Slot {
-    /// Whether an archive member that defines it would be pulled.
-    pub(super) fn is_open(&self) -> bool {
-        let needed = self.users.is_some() || self.needed_by_shared || self.wanted;
-        needed && self.definition.is_none() && !self.assigned
-    }
-
-    pub(super) fn is_common(&self) -> bool {
-        matches!(self.definition, Some((_, Strength::Common)))
+    pub(super) fn candidate(&self) -> Candidate {
+        Candidate { input: self.input, offset: self.source.member.map_or(0, |member| member.offset) }
     }
 }
 
@@ -84,6 +41,13 @@ impl Slot {
 pub(super) struct Candidate {
     pub input: usize,
     pub offset: u64,
+}
+
+impl Candidate {
+    /// An input that is a file of its own.
+    pub fn whole(input: usize) -> Self {
+        Self { input, offset: 0 }
+    }
 }
 
 /// What one step of the line brings.
@@ -102,41 +66,41 @@ pub(super) struct Table<'a, 'l> {
     pub units: Vec<Unit<'a>>,
     pub slots: HashMap<&'a [u8], Slot>,
     pub unreadable: Vec<String>,
-    /// Grows whenever a symbol comes to be needed.
-    pub demand: usize,
+    /// `--wrap`: each name, then the same with `__wrap_` and with `__real_`.
+    pub wrapped: Vec<[&'a [u8]; 3]>,
     store: &'a Store,
     variation: &'l Variation<'a>,
     taken: HashSet<Candidate>,
     sonames: HashMap<&'a [u8], usize>,
     /// `--wrap`: the name that each reference really means.
     renamed: HashMap<&'a [u8], &'a [u8]>,
+    peeked: HashMap<Candidate, HashMap<&'a [u8], Symbol<'a>>>,
 }
 
 impl<'a, 'l> Table<'a, 'l> {
     pub fn new(line: &'l LinkLine, inputs: &'l Inputs<'a>, variation: &'l Variation<'a>, store: &'a Store) -> Self {
-        let mut renamed = HashMap::default();
-        for name in &line.options.wrapped {
-            let with = |prefix: &[u8]| store.keep([prefix, name].concat());
-            renamed.insert(with(b""), with(b"__wrap_"));
-            renamed.insert(with(b"__real_"), with(b""));
-        }
-        let mut table = Self {
+        let spellings =
+            |name: &Vec<u8>| ["", "__wrap_", "__real_"].map(|prefix| store.keep([prefix.as_bytes(), name].concat()));
+        let wrapped: Vec<_> = line.options.wrapped.iter().map(spellings).collect();
+        Self {
             line,
             inputs,
             units: Vec::new(),
             slots: HashMap::with_capacity_and_hasher(16_000, Default::default()),
             unreadable: Vec::new(),
-            demand: 0,
             store,
             variation,
             taken: HashSet::default(),
             sonames: HashMap::default(),
-            renamed,
-        };
-        for &name in inputs.wanted.iter().chain(&variation.wanted) {
-            table.slot(name).wanted = true;
+            renamed: wrapped.iter().flat_map(|&[name, wrapper, real]| [(name, wrapper), (real, name)]).collect(),
+            wrapped,
+            peeked: HashMap::default(),
         }
-        table
+    }
+
+    /// Forgets every unit and symbol.
+    pub fn clear(&mut self) {
+        (self.units, self.slots, self.unreadable, self.taken, self.sonames) = Default::default();
     }
 
     pub fn slot(&mut self, name: &'a [u8]) -> &mut Slot {
@@ -148,37 +112,47 @@ impl<'a, 'l> Table<'a, 'l> {
     }
 
     /// The entry point, which a linker looks for in archives too.
-    pub fn entry_symbol(&self) -> Option<&'a [u8]> {
-        let default = (!self.line.options.shared).then_some(b"_start".as_slice());
-        self.inputs.entry_symbol.or(default)
+    pub fn entry_symbol(&self) -> &'a [u8] {
+        self.inputs.entry_symbol.unwrap_or(b"_start")
     }
 
-    /// Records the definitions that options and scripts make.
-    pub fn assign(&mut self, provided_too: bool) {
-        for &(name, provided) in &self.inputs.assigned {
-            self.slot(name).assigned |= provided_too || !provided;
+    /// The symbols that are needed from the start, as with `-u`.
+    pub fn undefined_options(&self) -> impl Iterator<Item = &'a [u8]> + use<'a, 'l> {
+        self.inputs.undefined.iter().chain(&self.variation.wanted).copied()
+    }
+
+    /// Records what options and scripts ask for and define, whenever the linker came to know it.
+    pub fn finish(&mut self) {
+        self.undefined_options().for_each(|name| self.slot(name).wanted = true);
+        for step in &self.inputs.steps {
+            match step {
+                Step::Need(name) => self.slot(name).wanted = true,
+                Step::Assign(assignment) => {
+                    self.slot(assignment.symbol).assigned = true;
+                    assignment.reads.iter().for_each(|name| self.slot(name).wanted = true);
+                }
+                _ => {}
+            }
         }
+        for name in &self.line.options.tolerated {
+            self.slot(self.store.keep(name.as_slice())).assigned = true;
+        }
+        self.slots.values_mut().for_each(Slot::enforce_visibility);
     }
 
-    pub fn offer(&mut self, step: &Step) -> Option<Offer<'a>> {
-        let whole = |input| Candidate { input, offset: 0 };
+    pub fn offer(&mut self, step: &Step) -> Offer<'a> {
         let input = match step {
             Step::Input(input) => *input,
-            Step::Lib(objects) if objects.iter().any(|&i| self.inputs.files[i].state.whole_archive) => {
-                return Some(Offer::Objects(objects.iter().copied().map(whole).collect()));
-            }
             Step::Lib(objects) => {
-                let candidates = objects.iter().copied().map(whole);
-                let definitions = candidates.flat_map(|candidate| {
-                    let symbols = self.peek(candidate).filter(Symbol::is_defined);
-                    symbols.map(move |symbol| (symbol.name, candidate))
-                });
-                return Some(Offer::Lazy(definitions.collect()));
+                let candidates = objects.iter().copied().map(Candidate::whole);
+                let definitions =
+                    candidates.flat_map(|candidate| self.definitions(candidate).map(move |it| (it.0, candidate)));
+                return Offer::Lazy(definitions.collect());
             }
-            Step::StartGroup | Step::EndGroup => return None,
+            _ => return Offer::Objects(Vec::new()),
         };
         let given = self.inputs.files[input];
-        Some(match given.file.contents() {
+        match given.file.contents() {
             Contents::Archive(archive) => self.offer_archive(archive, input),
             Contents::Shared(elf) => Offer::Shared(Unit {
                 source: Source::whole(given.file),
@@ -187,8 +161,8 @@ impl<'a, 'l> Table<'a, 'l> {
                 cause: None,
                 kept: !given.state.as_needed,
             }),
-            _ => Offer::Objects(vec![whole(input)]),
-        })
+            _ => Offer::Objects(vec![Candidate::whole(input)]),
+        }
     }
 
     fn offer_archive(&mut self, archive: Archive<'a>, input: usize) -> Offer<'a> {
@@ -210,15 +184,18 @@ impl<'a, 'l> Table<'a, 'l> {
         }
     }
 
-    /// The symbols of a candidate, without taking it.
-    pub fn peek(&self, candidate: Candidate) -> impl Iterator<Item = Symbol<'a>> + use<'a> {
+    fn definitions(&self, candidate: Candidate) -> impl Iterator<Item = (&'a [u8], Symbol<'a>)> + use<'a> {
         let elf = self.source(candidate).and_then(|source| Elf::parse(source.data));
-        elf.into_iter().flat_map(Elf::symbols)
+        let symbols = elf.into_iter().flat_map(Elf::symbols).filter(|symbol| symbol.is_defined() && !symbol.versioned);
+        symbols.map(|symbol| (unversioned(symbol.name), symbol))
     }
 
-    /// How a candidate defines `name`.
-    pub fn peek_definition(&self, candidate: Candidate, name: &[u8]) -> Option<Symbol<'a>> {
-        self.peek(candidate).find(|symbol| symbol.name == name && symbol.is_defined())
+    /// How a candidate defines `name`, without taking it. Each candidate is read once.
+    pub fn peek_definition(&mut self, candidate: Candidate, name: &[u8]) -> Option<Symbol<'a>> {
+        if !self.peeked.contains_key(&candidate) {
+            self.peeked.insert(candidate, self.definitions(candidate).collect());
+        }
+        self.peeked[&candidate].get(name).copied()
     }
 
     /// Makes a candidate a unit, once. Its symbols are for the caller to add.
@@ -245,43 +222,9 @@ impl<'a, 'l> Table<'a, 'l> {
         self.units.len() - 1
     }
 
-    /// Adds every symbol of a unit.
-    pub fn add_symbols(&mut self, unit: usize) {
-        for symbol in self.units[unit].elf.symbols() {
-            self.add_symbol(unit, &symbol);
-        }
-    }
-
-    /// Adds one symbol of a unit, and returns the name that it went under.
-    pub fn add_symbol(&mut self, unit: usize, symbol: &Symbol<'a>) -> &'a [u8] {
-        let in_shared = self.units[unit].is_shared();
-        let name = match symbol.presence {
-            _ if symbol.versioned => return b"",
-            Presence::Undefined if !in_shared => self.meaning(symbol.name),
-            _ => unversioned(symbol.name),
-        };
-        let unit = unit as u32;
-        let slot = self.slots.entry(name).or_default();
-        let was_open = slot.is_open();
-        slot.hidden |= symbol.is_hidden() && !in_shared;
-        match symbol.presence {
-            Presence::Undefined if in_shared => slot.needed_by_shared |= !symbol.weak,
-            Presence::Undefined if symbol.weak => slot.weakly_used = true,
-            Presence::Undefined => {
-                slot.users = Some((slot.users.map_or(unit, |(first, _)| first), unit));
-            }
-            _ => {
-                let strength = Strength::of(symbol, in_shared);
-                if slot.definition.is_none_or(|(_, existing)| strength > existing) {
-                    slot.definition = Some((unit, strength));
-                }
-            }
-        }
-        if slot.hidden && matches!(slot.definition, Some((_, Strength::Shared))) {
-            slot.definition = None;
-        }
-        self.demand += usize::from(!was_open && slot.is_open() || symbol.presence == Presence::Common);
-        name
+    /// The name under which a symbol enters the table.
+    pub fn name_of(&self, symbol: &Symbol<'a>) -> &'a [u8] {
+        if symbol.is_defined() { unversioned(symbol.name) } else { self.meaning(symbol.name) }
     }
 
     /// The symbol that an object's reference to `name` binds to.
@@ -292,24 +235,20 @@ impl<'a, 'l> Table<'a, 'l> {
         self.renamed.get(name).copied().unwrap_or(name)
     }
 
-    /// Makes a shared library a unit, unless one of its name is there already. Naming it
-    /// again without `--as-needed` keeps the first.
-    pub fn take_shared(&mut self, library: Unit<'a>) -> Option<usize> {
-        if let Some(&twin) = self.sonames.get(library.soname()) {
-            self.units[twin].kept |= library.kept;
-            return None;
-        }
-        self.sonames.insert(library.soname(), self.units.len());
-        Some(self.push(library))
+    /// The `DT_NEEDED` entry for a shared library. Without a soname, that depends on how it was named.
+    pub fn needed_name(&self, library: &Unit<'a>) -> &'a [u8] {
+        library.elf.dynamic().soname.unwrap_or(self.inputs.files[library.input].default_soname)
     }
 
-    /// Keeps each `--as-needed` library that defines a symbol for which `counts` holds.
-    pub fn keep_used_libraries(&mut self, counts: impl Fn(&Slot) -> bool) {
-        for slot in self.slots.values() {
-            if let Some((unit, Strength::Shared)) = slot.definition {
-                self.units[unit as usize].kept |= counts(slot);
-            }
+    /// Makes a shared library a unit, unless one of its name is there already. Naming it
+    /// again without `--as-needed` keeps the first, except in mold.
+    pub fn take_shared(&mut self, library: Unit<'a>) -> Option<usize> {
+        if let Some(&twin) = self.sonames.get(self.needed_name(&library)) {
+            self.units[twin].kept |= library.kept && self.line.flavor != Flavor::Mold;
+            return None;
         }
+        self.sonames.insert(self.needed_name(&library), self.units.len());
+        Some(self.push(library))
     }
 }
 

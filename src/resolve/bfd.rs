@@ -1,0 +1,251 @@
+//! GNU ld: one pass from left to right, in which an archive or an `--as-needed` library serves
+//! only what came before it, and only a group is read again.
+
+use super::shelf::Shelf;
+use super::slot::{Binding, Slot, Strength};
+use super::table::{Candidate, Offer, Table, Unit};
+use crate::frontend::Item;
+use crate::inputs::script::Assignment;
+use crate::inputs::{Elf, Presence, Step, Symbol};
+use foldhash::{HashMap, HashSet};
+use object::LittleEndian as LE;
+use object::elf::SHT_NOBITS;
+use std::ops::Range;
+
+pub(super) fn resolve(table: &mut Table) {
+    let steps = &table.inputs.steps;
+    let mut pass = Pass {
+        table,
+        shelf: Shelf::default(),
+        reachable: HashMap::default(),
+        demand: 0,
+        dependencies: HashSet::default(),
+    };
+    let line = pass.table.line;
+    // `_start` is named by the built-in script, which `-T` replaces.
+    let has_own_script = line.entries.iter().any(|entry| matches!(entry.item, Item::Script(_)));
+    let names_entry = !has_own_script || pass.table.inputs.entry_symbol.is_some();
+    let has_entry = line.options.entry.is_some() || !line.options.shared && names_entry;
+    for name in pass.table.undefined_options().chain(has_entry.then(|| pass.table.entry_symbol())) {
+        pass.need(name);
+    }
+    // Each open group's first step, and the demand when its current round began.
+    let mut groups = Vec::new();
+    let mut next = 0;
+    while next < steps.len() || !groups.is_empty() {
+        match steps.get(next).unwrap_or(&Step::EndGroup) {
+            Step::StartGroup => groups.push((next, pass.demand)),
+            Step::EndGroup => match groups.pop() {
+                Some((start, demand)) if demand != pass.demand => {
+                    next = start;
+                    continue;
+                }
+                _ => {}
+            },
+            Step::Need(name) => pass.need(name),
+            Step::Assign(assignment) => pass.assign(assignment),
+            step => pass.read(next, step),
+        }
+        if groups.is_empty() {
+            (pass.shelf, pass.reachable) = Default::default();
+        }
+        next += 1;
+    }
+}
+
+struct Pass<'a, 'l, 't> {
+    table: &'t mut Table<'a, 'l>,
+    shelf: Shelf<'a>,
+    /// What each step of the open group has left on the shelf.
+    reachable: HashMap<usize, Rest<'a>>,
+    /// Grows with ld's list of undefined symbols, which decides on another round.
+    demand: usize,
+    /// The `DT_NEEDED` entries of the libraries kept so far.
+    dependencies: HashSet<&'a [u8]>,
+}
+
+enum Rest<'a> {
+    Nothing,
+    Archive(Range<usize>),
+    Library(Range<usize>, Box<Unit<'a>>),
+}
+
+impl<'a> Pass<'a, '_, '_> {
+    fn read(&mut self, index: usize, step: &Step) {
+        let rest = match self.reachable.remove(&index).unwrap_or_else(|| self.open(step)) {
+            Rest::Archive(places) => {
+                self.search_archive(&places);
+                Rest::Archive(places)
+            }
+            Rest::Library(places, library) if self.is_needed_now(places.clone(), &library) => {
+                self.keep(*library);
+                Rest::Nothing
+            }
+            rest => rest,
+        };
+        self.reachable.insert(index, rest);
+    }
+
+    fn open(&mut self, step: &Step) -> Rest<'a> {
+        let offer = self.table.offer(step);
+        let is_due = |name: &[u8]| may_bind(&self.table.get(name));
+        match offer {
+            Offer::Objects(objects) => objects.into_iter().for_each(|object| self.take(object, None)),
+            Offer::Lazy(definitions) => return Rest::Archive(self.shelf.stock(definitions, is_due)),
+            Offer::Shared(library) if library.kept || self.needs_itself(&library) => self.keep(library),
+            Offer::Shared(library) => {
+                let symbols = library.elf.symbols().filter(|symbol| symbol.is_defined() && !symbol.versioned);
+                let definitions = symbols.map(|symbol| (symbol.name, library.candidate())).collect();
+                return Rest::Library(self.shelf.stock(definitions, is_due), library.into());
+            }
+        }
+        Rest::Nothing
+    }
+
+    fn take(&mut self, candidate: Candidate, cause: Option<&'a [u8]>) {
+        if let Some(unit) = self.table.take(candidate, cause) {
+            self.add_symbols(unit);
+        }
+    }
+
+    fn search_archive(&mut self, places: &Range<usize>) {
+        let mut demand = None;
+        while demand.replace(self.demand) != Some(self.demand) {
+            let mut ahead = places.clone();
+            while let Some((name, member)) = self.shelf.next_due(&mut ahead) {
+                let slot = self.table.get(name);
+                // A member is also pulled to give a common symbol real data, as Fortran's BLOCK DATA does.
+                let has_data = |symbol: Symbol| symbol.presence == Presence::Defined && is_strong_variable(&symbol);
+                if slot.is_open() || slot.is_common() && self.table.peek_definition(member, name).is_some_and(has_data)
+                {
+                    self.take(member, Some(name));
+                }
+            }
+        }
+    }
+
+    /// ld decides on the spot whether it needs a library, and forgets one that it does not.
+    fn is_needed_now(&mut self, mut places: Range<usize>, library: &Unit<'a>) -> bool {
+        let comes_anyway = self.dependencies.contains(self.table.needed_name(library));
+        while let Some((name, _)) = self.shelf.next_due(&mut places) {
+            let slot = self.table.get(name);
+            let binds = slot.is_open() || slot.is_common() && self.displaces_common(library, name);
+            if binds && !slot.hidden && (slot.regular || slot.needed_by_shared && !comes_anyway) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// `--wrap` can turn a library's reference into one to a definition that it lists later.
+    fn needs_itself(&self, library: &Unit<'a>) -> bool {
+        if self.table.wrapped.is_empty() || self.dependencies.contains(self.table.needed_name(library)) {
+            return false;
+        }
+        let mut references = HashSet::default();
+        library.elf.symbols().filter(|symbol| !symbol.versioned).any(|symbol| {
+            let name = self.table.name_of(&symbol);
+            references.extend(symbol.is_needed().then_some(name));
+            let slot = self.table.get(name);
+            symbol.is_defined()
+                && references.contains(name)
+                && slot.definition.is_none()
+                && !slot.assigned
+                && !slot.hidden
+        })
+    }
+
+    fn keep(&mut self, library: Unit<'a>) {
+        if let Some(unit) = self.table.take_shared(Unit { kept: true, ..library }) {
+            self.dependencies.extend(library.elf.dynamic().needed);
+            self.add_symbols(unit);
+        }
+    }
+
+    /// Whether a shared library has initialised data of that name, which beats a common symbol.
+    fn displaces_common(&mut self, library: &Unit<'a>, name: &[u8]) -> bool {
+        let definition = self.table.peek_definition(library.candidate(), name);
+        definition.is_some_and(|symbol| is_strong_variable(&symbol) && !is_zeroed(&symbol, library.elf))
+    }
+
+    fn add_symbols(&mut self, index: usize) {
+        let unit = self.table.units[index];
+        let in_shared = unit.is_shared();
+        for symbol in unit.elf.symbols().filter(|symbol| !symbol.versioned) {
+            let name = self.table.name_of(&symbol);
+            let before = self.table.get(name);
+            let mut slot = before;
+            slot.note(index, &symbol, in_shared);
+            slot.regular |= !in_shared && !symbol.weak && symbol.presence != Presence::Defined;
+            slot.enforce_visibility();
+            let strength = Strength::of(&symbol, in_shared);
+            match (symbol.presence, slot.library().map(|library| self.table.units[library])) {
+                (Presence::Undefined, _) => slot.binding = slot.binding.max(Binding::of(&symbol)),
+                _ if in_shared && (slot.assigned || slot.hidden) => {}
+                (Presence::Defined, None) if slot.assigned && slot.definition.is_some() => {}
+                // Until the last input is read, an assignment only stands in for a definition.
+                _ if slot.assigned => (slot.assigned, slot.definition) = (false, Some((index as u32, strength))),
+                (Presence::Common, Some(library)) if self.displaces_common(&library, name) => {}
+                _ if in_shared && slot.is_common() && self.displaces_common(&unit, name) => {
+                    slot.definition = Some((index as u32, strength));
+                }
+                _ => slot.define(index, strength),
+            }
+            self.update(name, before, slot);
+        }
+    }
+
+    fn update(&mut self, name: &'a [u8], before: Slot, after: Slot) {
+        *self.table.slot(name) = after;
+        self.demand += usize::from(after.is_open() && !before.is_open() || after.is_common() && is_new(&before));
+        let claim = |slot: Slot| (slot.is_open(), slot.is_common(), slot.regular, slot.needed_by_shared);
+        if may_bind(&after) && claim(after) != claim(before) {
+            self.shelf.wake(name);
+        }
+    }
+
+    /// Unlike a reference in an object, this does not strengthen an earlier weak one.
+    fn need(&mut self, name: &'a [u8]) {
+        let slot = self.table.get(name);
+        if is_new(&slot) {
+            self.update(name, slot, Slot { binding: Binding::Strong, ..slot });
+        }
+    }
+
+    /// An assignment counts from its place on the line, unless it has to wait for a value there.
+    fn assign(&mut self, assignment: &Assignment<'a>) {
+        let is_defined = |slot: Slot| slot.assigned || slot.definition.is_some() && !slot.is_common();
+        let target = self.table.get(assignment.symbol);
+        if assignment.provided && (is_new(&target) || target.definition.is_some()) {
+            return;
+        }
+        let mut has_value = true;
+        for &name in &assignment.reads {
+            let name = self.table.meaning(name);
+            self.need(name);
+            has_value &= is_defined(self.table.get(name));
+        }
+        if has_value || is_new(&target) {
+            let slot = self.table.slot(assignment.symbol);
+            slot.assigned = true;
+            slot.definition.take_if(|(_, strength)| *strength == Strength::Common);
+        }
+    }
+}
+
+fn may_bind(slot: &Slot) -> bool {
+    slot.is_open() || slot.is_common()
+}
+
+fn is_new(slot: &Slot) -> bool {
+    slot.binding == Binding::Unreferenced && slot.definition.is_none() && !slot.assigned
+}
+
+fn is_strong_variable(symbol: &Symbol) -> bool {
+    !symbol.weak && !symbol.is_function()
+}
+
+fn is_zeroed(symbol: &Symbol, elf: Elf) -> bool {
+    let section = symbol.section.and_then(|index| elf.section_at(index));
+    section.is_some_and(|section| section.header.sh_type.get(LE) == SHT_NOBITS)
+}

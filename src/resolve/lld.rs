@@ -1,0 +1,209 @@
+//! lld: an archive's definitions are remembered, so that later inputs can pull from it too.
+//! A member is read the moment it is needed, before the rest of the file that needs it.
+
+use super::Linker;
+use super::slot::{Binding, Strength};
+use super::table::{Candidate, Offer, Table};
+use crate::inputs::{Presence, Step, Symbol};
+use foldhash::{HashMap, HashSet};
+
+pub(super) fn resolve(table: &mut Table, linker: &Linker) {
+    let steps = &table.inputs.steps;
+    let externs = steps.iter().filter_map(|step| if let Step::Need(name) = step { Some(*name) } else { None });
+    let undefined: HashSet<_> = table.undefined_options().chain(externs).collect();
+    for name in &undefined {
+        table.slot(name).binding = Binding::Strong;
+    }
+    let mut pass = Pass { table, linker, undefined, offered: HashMap::default(), reading: Vec::new() };
+    for step in steps {
+        match pass.table.offer(step) {
+            Offer::Objects(objects) => objects.into_iter().for_each(|object| pass.take(object, None)),
+            Offer::Lazy(definitions) => definitions.into_iter().for_each(|(name, member)| pass.remember(name, member)),
+            Offer::Shared(library) => {
+                let unit = pass.table.take_shared(library);
+                pass.read(unit);
+            }
+        }
+    }
+    pass.finish();
+}
+
+struct Pass<'a, 'l, 't> {
+    table: &'t mut Table<'a, 'l>,
+    linker: &'t Linker,
+    /// What `-u` and `EXTERN` ask for.
+    undefined: HashSet<&'a [u8]>,
+    /// The first member that defines each symbol that has no definition yet.
+    offered: HashMap<&'a [u8], Candidate>,
+    /// The units being read, innermost last, with the symbols still to come, last first.
+    reading: Vec<(usize, Vec<Symbol<'a>>)>,
+}
+
+impl<'a> Pass<'a, '_, '_> {
+    fn take(&mut self, candidate: Candidate, cause: Option<&'a [u8]>) {
+        let unit = self.table.take(candidate, cause);
+        self.read(unit);
+    }
+
+    fn remember(&mut self, name: &'a [u8], member: Candidate) {
+        let slot = self.table.get(name);
+        if slot.is_open() || slot.is_common() && self.replaces_common(member, name) {
+            self.take(member, Some(name));
+        } else if slot.definition.is_none() {
+            self.offered.entry(name).or_insert(member);
+        }
+    }
+
+    fn replaces_common(&mut self, member: Candidate, name: &[u8]) -> bool {
+        let definition = self.table.peek_definition(member, name);
+        let enabled = self.table.line.options.fortran_common;
+        definition.is_some_and(|symbol| symbol.presence == Presence::Defined && !symbol.weak)
+            && enabled.unwrap_or_else(|| self.linker.major_version() < 15)
+    }
+
+    fn read(&mut self, unit: Option<usize>) {
+        self.begin(unit);
+        while let Some((unit, symbols)) = self.reading.last_mut() {
+            let unit = *unit;
+            match symbols.pop() {
+                Some(symbol) if symbol.is_defined() => self.define(unit, &symbol),
+                Some(symbol) => {
+                    let pulled = self.refer(unit, &symbol);
+                    self.begin(pulled);
+                }
+                None => _ = self.reading.pop(),
+            }
+        }
+    }
+
+    /// An object's definitions go in before its references; a shared library's come as listed.
+    fn begin(&mut self, unit: Option<usize>) {
+        let Some(unit) = unit else { return };
+        let mut symbols: Vec<_> = self.table.units[unit].elf.symbols().filter(|symbol| !symbol.versioned).collect();
+        if !self.table.units[unit].is_shared() {
+            symbols.sort_by_key(|symbol| !symbol.is_defined());
+        }
+        symbols.reverse();
+        self.reading.push((unit, symbols));
+    }
+
+    fn define(&mut self, unit: usize, symbol: &Symbol<'a>) {
+        let in_shared = self.table.units[unit].is_shared();
+        let name = self.table.name_of(symbol);
+        let slot = self.table.slot(name);
+        slot.note(unit, symbol, in_shared);
+        slot.regular |= !in_shared;
+        if in_shared && slot.hidden {
+            return;
+        }
+        let was_offered = self.offered.remove(name).is_some();
+        if slot.binding == Binding::Unreferenced {
+            slot.binding = if was_offered { Binding::Strong } else { Binding::of(symbol) };
+        }
+        slot.define(unit, Strength::of(symbol, in_shared));
+    }
+
+    /// Returns the member that the reference pulls. `--wrap` has no say in that.
+    fn refer(&mut self, unit: usize, symbol: &Symbol<'a>) -> Option<usize> {
+        let in_shared = self.table.units[unit].is_shared();
+        let name = symbol.name;
+        let meaning = if in_shared { name } else { self.table.meaning(name) };
+        self.table.slot(meaning).note(unit, &Symbol { other: 0, ..*symbol }, in_shared);
+        let slot = self.table.slot(name);
+        slot.hidden |= symbol.is_hidden() && !in_shared;
+        let offered = self.offered.get(name).copied();
+        let is_first = !slot.regular && !self.undefined.contains(name);
+        if slot.binding == Binding::Unreferenced || offered.is_some() || !in_shared && (is_first || !symbol.weak) {
+            slot.binding = Binding::of(symbol);
+        }
+        slot.regular |= !in_shared;
+        if symbol.is_hidden() && slot.library().is_some() {
+            (slot.definition, slot.binding) = (None, Binding::of(symbol));
+        }
+        self.table.take(offered.filter(|_| !symbol.weak)?, Some(name))
+    }
+
+    fn pull(&mut self, name: &'a [u8]) {
+        if let Some(&member) = self.offered.get(name) {
+            self.take(member, Some(name));
+        }
+    }
+
+    /// The entry point, scripts and `--wrap` have their turn when every input has been read.
+    fn finish(&mut self) {
+        let entry = self.table.entry_symbol();
+        let globbed = super::matching_globs(self.table, self.offered.keys().copied());
+        for name in [entry].into_iter().chain(globbed) {
+            let slot = self.table.slot(name);
+            slot.wanted = true;
+            slot.regular |= slot.definition.is_some();
+            self.pull(name);
+        }
+        for assignment in self.table.inputs.assignments() {
+            let target = self.table.get(assignment.symbol);
+            let is_used = target.regular && target.definition.is_none_or(|(_, it)| it == Strength::Shared);
+            for name in assignment.reads.iter().filter(|_| !assignment.provided || is_used) {
+                self.add_reference(name, Binding::Strong);
+                self.table.slot(name).regular = true;
+            }
+        }
+        let is_recent = !self.table.wrapped.is_empty() && self.linker.major_version() >= 16;
+        if !is_recent {
+            self.assign();
+        }
+        self.wrap(is_recent);
+        self.assign();
+        for slot in self.table.slots.values().filter(|slot| slot.regular && !slot.assigned) {
+            if let Some(library) = slot.library() {
+                self.table.units[library].kept |= slot.binding == Binding::Strong;
+            }
+        }
+    }
+
+    fn assign(&mut self) {
+        for assignment in self.table.inputs.assignments() {
+            if !assignment.provided || self.binding(assignment.symbol).is_some() {
+                let slot = self.table.slot(assignment.symbol);
+                (slot.assigned, slot.regular) = (true, true);
+                self.offered.remove(assignment.symbol);
+            }
+        }
+    }
+
+    fn add_reference(&mut self, name: &'a [u8], binding: Binding) {
+        let slot = self.table.slot(name);
+        if binding == Binding::Strong || !slot.regular && !self.undefined.contains(name) {
+            slot.binding = binding;
+        }
+        if binding == Binding::Strong {
+            self.pull(name);
+        }
+    }
+
+    /// The binding that lld's table holds for `name`, if the name is there at all.
+    fn binding(&self, name: &[u8]) -> Option<Binding> {
+        let slot = self.table.get(name);
+        match (slot.definition, slot.binding) {
+            _ if slot.assigned => Some(Binding::Strong),
+            (Some((_, Strength::Weak)), _) => Some(Binding::Weak),
+            (Some((_, Strength::Common | Strength::Strong)), _) => Some(Binding::Strong),
+            (_, Binding::Unreferenced) => self.offered.contains_key(name).then_some(Binding::Strong),
+            (_, binding) => Some(binding),
+        }
+    }
+
+    /// Any trace of `name` makes lld want `__wrap_name`, even one in a member that is not pulled.
+    fn wrap(&mut self, is_recent: bool) {
+        for [name, wrapper, real] in self.table.wrapped.clone() {
+            let Some(binding) = self.binding(name) else { continue };
+            self.add_reference(wrapper, binding);
+            if let Some(real_binding) = self.binding(real).filter(|_| is_recent) {
+                self.add_reference(name, self.binding(name).unwrap_or(binding));
+                self.table.slot(name).binding = real_binding;
+            }
+            let slot = self.table.get(name);
+            self.table.slot(wrapper).regular |= slot.regular || self.undefined.contains(name);
+            self.table.slot(name).regular = !is_recent || self.table.get(real).regular;
+        }
+    }
+}
