@@ -59,12 +59,11 @@ pub(super) fn resolve(table: &mut Table, linker: &Linker) {
         let mut ranks = HashMap::default();
         for unit in 0..table.units.len() {
             if table.units[unit].kept {
-                add_symbols(table, unit, &mut ranks);
+                add_symbols(table, unit, &local, &mut ranks);
             }
         }
         // A hidden symbol that has gone to a shared library makes mold start again without it.
-        let strays =
-            table.slots.iter().filter(|(name, slot)| slot.hidden && slot.library().is_some() && !local.contains(*name));
+        let strays = table.slots.iter().filter(|(_, slot)| slot.hidden && slot.library().is_some());
         let strays: Vec<_> = strays.map(|(&name, _)| name).collect();
         if strays.is_empty() || version < RECENT {
             if checks_libraries {
@@ -94,7 +93,12 @@ fn drop_unused_libraries(table: &mut Table, named: &HashSet<Candidate>) {
     }
 }
 
-fn add_symbols<'a>(table: &mut Table<'a, '_>, unit: usize, ranks: &mut HashMap<&'a [u8], Rank>) {
+fn add_symbols<'a>(
+    table: &mut Table<'a, '_>,
+    unit: usize,
+    local: &HashSet<&[u8]>,
+    ranks: &mut HashMap<&'a [u8], Rank>,
+) {
     let in_shared = table.units[unit].is_shared();
     for symbol in table.units[unit].elf.symbols().filter(|symbol| !symbol.versioned) {
         let name = if in_shared { symbol.name } else { table.name_of(&symbol) };
@@ -102,7 +106,8 @@ fn add_symbols<'a>(table: &mut Table<'a, '_>, unit: usize, ranks: &mut HashMap<&
         slot.note(unit, &symbol, in_shared);
         slot.regular |= !in_shared;
         let rank = Rank::of(&symbol, in_shared);
-        if symbol.is_defined() && ranks.get(name).is_none_or(|&best| rank < best) {
+        let is_barred = in_shared && local.contains(name);
+        if symbol.is_defined() && !is_barred && ranks.get(name).is_none_or(|&best| rank < best) {
             ranks.insert(name, rank);
             slot.definition = Some((unit as u32, Strength::of(&symbol, in_shared)));
         }
