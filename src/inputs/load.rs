@@ -188,6 +188,7 @@ impl<'a> Loader<'a> {
                 && script.is_some_and(|it| it.path.with_file_name(name) != file.path)
         };
         match (name, self.flavor) {
+            (Name::Library(_), Flavor::Mold) if script.is_some() => file.path.as_os_str().as_bytes(),
             (Name::Library(_), _) => base_name(&file.path),
             (Name::Path(name), Flavor::Lld) if is_searched(name) => base_name(&file.path),
             (Name::Path(name), Flavor::Gold) => self.store.keep(name.as_os_str().as_bytes()),

@@ -129,16 +129,8 @@ impl<'a> Pass<'a, '_, '_> {
         }
     }
 
-    /// The entry point, scripts and `--wrap` have their turn when every input has been read.
+    /// Scripts, the entry point and `--wrap` have their turn when every input has been read.
     fn finish(&mut self) {
-        let entry = self.table.entry_symbol();
-        let globbed = super::matching_globs(self.table, self.offered.keys().copied());
-        for name in [entry].into_iter().chain(globbed) {
-            let slot = self.table.slot(name);
-            slot.wanted = true;
-            slot.regular |= slot.definition.is_some();
-            self.pull(name);
-        }
         for assignment in self.table.inputs.assignments() {
             let target = self.table.get(assignment.symbol);
             let is_used = target.regular && target.definition.is_none_or(|(_, it)| it == Strength::Shared);
@@ -146,6 +138,14 @@ impl<'a> Pass<'a, '_, '_> {
                 self.add_reference(name, Binding::Strong);
                 self.table.slot(name).regular = true;
             }
+        }
+        let entry = self.table.entry_symbol();
+        let globbed = super::matching_globs(self.table, self.offered.keys().copied());
+        for name in [entry].into_iter().chain(globbed) {
+            let slot = self.table.slot(name);
+            slot.wanted = true;
+            slot.regular |= slot.definition.is_some();
+            self.pull(name);
         }
         let is_recent = !self.table.wrapped.is_empty() && self.linker.major_version() >= 16;
         if !is_recent {
