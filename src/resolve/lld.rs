@@ -131,14 +131,26 @@ impl<'a> Pass<'a, '_, '_> {
 
     /// Scripts, the entry point and `--wrap` have their turn when every input has been read.
     fn finish(&mut self) {
-        for assignment in self.table.inputs.assignments() {
-            let target = self.table.get(assignment.symbol);
-            let is_used = target.regular && target.definition.is_none_or(|(_, it)| it == Strength::Shared);
-            for name in assignment.reads.iter().filter(|_| !assignment.provided || is_used) {
-                self.add_reference(name, Binding::Strong);
-                self.table.slot(name).regular = true;
+        let order_matters = !self.table.wrapped.is_empty() || self.table.inputs.assignments().next().is_some();
+        if order_matters && self.linker.major_version() < 16 {
+            self.pull_for_assignments();
+            self.pull_entry();
+            self.assign();
+            self.wrap(false);
+        } else {
+            self.pull_entry();
+            self.pull_for_assignments();
+            self.wrap(true);
+        }
+        self.assign();
+        for slot in self.table.slots.values().filter(|slot| slot.regular && !slot.assigned) {
+            if let Some(library) = slot.library() {
+                self.table.units[library].kept |= slot.binding == Binding::Strong;
             }
         }
+    }
+
+    fn pull_entry(&mut self) {
         let entry = self.table.entry_symbol();
         let globbed = super::matching_globs(self.table, self.offered.keys().copied());
         for name in [entry].into_iter().chain(globbed) {
@@ -147,15 +159,15 @@ impl<'a> Pass<'a, '_, '_> {
             slot.regular |= slot.definition.is_some();
             self.pull(name);
         }
-        let is_recent = !self.table.wrapped.is_empty() && self.linker.major_version() >= 16;
-        if !is_recent {
-            self.assign();
-        }
-        self.wrap(is_recent);
-        self.assign();
-        for slot in self.table.slots.values().filter(|slot| slot.regular && !slot.assigned) {
-            if let Some(library) = slot.library() {
-                self.table.units[library].kept |= slot.binding == Binding::Strong;
+    }
+
+    fn pull_for_assignments(&mut self) {
+        for assignment in self.table.inputs.assignments() {
+            let target = self.table.get(assignment.symbol);
+            let is_used = target.regular && target.definition.is_none_or(|(_, it)| it == Strength::Shared);
+            for name in assignment.reads.iter().filter(|_| !assignment.provided || is_used) {
+                self.add_reference(name, Binding::Strong);
+                self.table.slot(name).regular = true;
             }
         }
     }
