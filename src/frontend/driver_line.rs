@@ -12,13 +12,18 @@ const WITH_VALUE: &str = "-o -x -l -L -I -D -U -A -B -F -J -T -e -u -z -h -R -MF
     -include -imacros -isystem -idirafter -iquote -iprefix -iwithprefix -iwithprefixbefore -isysroot -imultilib \
     -include-pch -cxx-isystem -Xlinker -Xassembler -Xpreprocessor -Xclang -Xcuda-ptxas -Xcuda-fatbinary -mllvm \
     -aux-info -dumpbase -dumpbase-ext -dumpdir --param -wrapper -specs --specs --sysroot -target --config -rpath \
-    -resource-dir -fintrinsic-modules-path --serialize-diagnostics --output --language --for-linker --prefix";
+    -resource-dir -fintrinsic-modules-path --serialize-diagnostics --output --language --for-linker --prefix \
+    --include --include-directory --include-directory-after --include-prefix --define-macro --undefine-macro \
+    --library-directory --force-link --entry --assert --imacros --dumpbase --dumpdir --dump --for-assembler \
+    --print-file-name --print-prog-name -imultiarch -Xf -Hd -gnatO -b -G -dependency-file -dependency-dot \
+    -iframework -isystem-after -ivfsoverlay -iwithsysroot -meabi -mthread-model -serialize-diagnostics \
+    -stdlib++-isystem -working-directory -Xanalyzer -Xarch_host -Xarch_device -Xopenmp-target";
 const STOPS_BEFORE_LINK: &str =
     "-c -S -E -M -MM -fsyntax-only --compile --assemble --preprocess --precompile --analyze";
 const QUESTIONS: &str = "--version --help --target-help -dumpversion -dumpfullversion -dumpmachine -dumpspecs -###";
 /// Options that add inputs or search directories in ways that only the driver knows.
 const OPAQUE: &str = "-specs --specs --config --sysroot --library --for-linker -T -wrapper -fopenmp-targets \
-    -foffload --offload --cuda -cuda -acc";
+    -working-directory -foffload --offload --cuda -cuda -acc";
 
 /// The languages whose drivers differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

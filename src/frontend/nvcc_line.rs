@@ -21,13 +21,13 @@ const WITH_VALUE: &str = "o:output-file MF:dependency-output MT:dependency-targe
     arch:gpu-architecture code:gpu-code gencode:generate-code rdc:relocatable-device-code e:entries maxrregcount \
     ftz prec-div prec-sqrt fmad default-stream Werror qpp-config diag-error diag-suppress diag-warn \
     hls:host-linker-script brief-diag:brief-diagnostics jtd:jump-table-density device-stack-protector \
-    compress-mode optf:options-file Ofc:Ofast-compile fdevice-sanitize sanitize frandom-seed";
+    compress-mode optf:options-file Ofc:Ofast-compile fdevice-sanitize sanitize frandom-seed dQ:version-ident";
 /// The flags that cudald acts on.
 const FLAGS: &str = "c:compile dc:device-c dw:device-w E:preprocess M:generate-dependencies \
     MM:generate-nonsystem-dependencies ptx cubin fatbin cuda optix-ir ltoir lib dlink:device-link \
-    nodlink:no-device-link r:relocatable-link dlto:dlink-time-opt lto G:device-debug lineinfo:generate-line-info \
+    nodlink:no-device-link r:relocatable-link r:host-relocatable-link link dlto:dlink-time-opt lto G:device-debug lineinfo:generate-line-info \
     shared keep save-temps v:verbose dryrun run h:help V:version g:debug pg:profile res-usage:resource-usage \
-    forward-unknown-to-host-compiler forward-unknown-to-host-linker forward-unknown-opts:forward-unknown-options \
+    forward-unknown-to-host-compiler forward-unknown-to-host-linker forward-unknown-opts \
     force-cl-env-setup fdevice-syntax-only Wreorder Wdefault-stream-launch Wmissing-launch-bounds \
     Wext-lambda-captures-this Wno-deprecated-declarations Wno-deprecated-gpu-targets gen-opt-lto \
     use_fast_math use-local-env";
@@ -236,7 +236,7 @@ mod tests {
     fn nvcc_keeps_its_own_look_alikes() {
         let line = parse(
             "a.o -g -m64 -ftz=true -Wno-deprecated-gpu-targets -Werror all-warnings -Xlinker @x -Xcompiler -pthread \
-             -gencode arch=compute_80,code=sm_80 -use_fast_math -std=c++17 -O3 -lineinfo -maxrregcount=32",
+             -gencode arch=compute_80,code=sm_80 -use_fast_math -std=c++17 -O3 -lineinfo -maxrregcount=32 -link -dQ true",
         );
         assert!(line.refused().is_empty(), "{:?}", line.refused());
         assert!(!line.has("l"));

@@ -4,9 +4,6 @@
 use crate::harness::Bench;
 use std::path::Path;
 
-/// These links have no start-up files, and so cannot take the C runtime.
-const CUDALD: &str = "CUDALD_DISABLE=missing-library cudald";
-
 /// Ways to save `text`, each with whether every tool must accept it.
 fn variants(text: &str) -> Vec<(&'static str, Vec<u8>, bool)> {
     let crlf = text.replace('\n', "\r\n");
@@ -33,7 +30,7 @@ fn objects(t: &Bench) {
 /// cudald mends `link` if the tool alone accepts it, and else fails as that does.
 #[track_caller]
 fn follows_the_tool(t: &Bench, link: &str, must_link: bool) {
-    let (alone, run) = (t.sh(link), t.sh(&format!("{CUDALD} {link}")));
+    let (alone, run) = (t.sh(link), t.sh(&format!("cudald {link}")));
     alone.check(alone.code == Some(0) || !must_link, "the tool should accept this");
     run.check(run.code == alone.code, "cudald should end as the tool does");
     match alone.code {
@@ -93,5 +90,5 @@ pub fn names_in_scripts(t: &Bench, program: &Path) {
     t.ok("mv seven.o dir/module.o; mv twice.o module.o");
     let link = format!("{} -shared dir/script -o out.so", program.display());
     t.ok(&format!("{link}; nm -u out.so")).says("__cudaRegisterLinkedBinary");
-    t.ok(&format!("{CUDALD} {link}; nm -u out.so")).does_not_say("__cudaRegisterLinkedBinary");
+    t.ok(&format!("cudald {link}; nm -u out.so")).does_not_say("__cudaRegisterLinkedBinary");
 }
