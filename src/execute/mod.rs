@@ -2,6 +2,7 @@
 
 pub mod cache;
 mod device_link;
+mod host_link;
 pub mod objects;
 mod parallel;
 pub mod process;
@@ -11,6 +12,7 @@ pub mod steer;
 mod workshop;
 
 pub use device_link::ExplicitJob;
+pub use host_link::HostLink;
 pub use workshop::{MakeError, Workshop};
 
 use crate::frontend::{Tool, response};

@@ -115,23 +115,15 @@ impl<'s> Workshop<'s> {
         write(output, &object)
     }
 
-    /// Another name for the object `file`, which no tool can misread.
-    pub fn alias(&mut self, file: &Path) -> Result<PathBuf> {
-        self.alias_as(file, b"input.o")
-    }
-
-    /// As [`Self::alias`] for an object or an archive; `None` for any other file.
+    /// Another name for an object or an archive, which no tool can misread; `None` for any other
+    /// file.
     pub fn alias_if_linkable(&mut self, file: &Path) -> Result<Option<PathBuf>> {
-        match File::open(file).with_context(|| format!("cannot read {}", show(file)))?.contents() {
-            Contents::Object(_) => self.alias(file).map(Some),
-            Contents::Archive(_) => self.alias_as(file, b"input.a").map(Some),
-            _ => Ok(None),
-        }
-    }
-
-    fn alias_as(&mut self, file: &Path, name: &[u8]) -> Result<PathBuf> {
-        let link = self.place_for(name)?;
-        self.symlink(file, &link).map(|()| link)
+        let link = match File::open(file).with_context(|| format!("cannot read {}", show(file)))?.contents() {
+            Contents::Object(_) => self.place_for(b"input.o")?,
+            Contents::Archive(_) => self.place_for(b"input.a")?,
+            _ => return Ok(None),
+        };
+        self.symlink(file, &link).map(|()| Some(link))
     }
 
     pub(super) fn make_dir(&mut self, dir: &Path) -> Result<()> {

@@ -6,7 +6,7 @@ use super::nvcc_line::{Kind, NvccLine, items, suits_nvcc};
 use super::response;
 use crate::cuda::Toolkit;
 use crate::execute::scratch::Scratch;
-use crate::execute::{self, ExplicitJob, Workshop, objects, process, shims, steer};
+use crate::execute::{self, ExplicitJob, HostLink, Workshop, objects, process, shims, steer};
 use crate::inputs::{Store, split_dirs, system_dirs};
 use crate::plan::{Plan, Rewrite};
 use crate::report::tally::{self, Outcome};
@@ -18,7 +18,7 @@ use anyhow::Result;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 /// With these, the user wants to see or change how nvcc itself does the device link.
 const NVCC_MUST_LINK: &str = "Xnvlink keep save-temps keep-dir v run time res-usage hls odir optf nodlink r";
@@ -57,41 +57,61 @@ impl Call<'_> {
     /// A link of an executable or a shared library.
     fn link(mut self, line: &NvccLine) -> Result<ExitCode> {
         let settings = self.workshop.settings;
-        let mut device_link = None;
+        let (nvcc, dir) = (self.nvcc, shims::linker_dir(settings, &self.workshop.scratch));
+        let steered = |args: &[OsString]| match &dir {
+            Ok(dir) => steer::steered(nvcc, args, dir, &[]),
+            Err(error) => steer::unsteered(nvcc, args, error),
+        };
+        let mut after_device_link = None;
         if !line.refused().is_empty() && settings.enables(rule::NAME) {
             self.translate(line)?;
-        } else if !line.has_sources() && !line.has("nodlink r") {
-            match self.prepare_device_link(line) {
-                Prepared::Corrected(rewrite) => self.leave_device_link_to_the_rules(Some(rewrite)),
-                Prepared::Broken => self.leave_device_link_to_the_rules(None),
-                Prepared::Made(object) => device_link = Some(object),
-                Prepared::Declined => {}
-            }
+        } else if !line.has_sources() && !line.has("nodlink r") && dir.is_ok() {
+            after_device_link = self.link_device_code(line, steered)?;
         }
-        let dir = shims::linker_dir(settings, &self.workshop.scratch);
-        let command = |args: &[OsString]| match &dir {
-            Ok(dir) => steer::steered(self.nvcc, args, dir, &[]),
-            Err(error) => steer::unsteered(self.nvcc, args, error),
-        };
         let mut args = self.plan.args.clone();
         if settings.dry_run {
-            if self.plan.rewrites.is_empty() && steer::would_be_untouched(command(&args), &self.workshop.scratch)? {
+            if self.plan.rewrites.is_empty() && steer::would_be_untouched(steered(&args), &self.workshop.scratch)? {
                 return steer::pass_through(self.nvcc, args, settings, "it has nothing that cudald can mend");
             }
             // The script must not name the temporary device link of nvcc.
             args.extend((!args.iter().any(|arg| arg == "-nodlink")).then(|| "-nodlink".into()));
             dry_run::print_comments(&self.plan);
-            return steer::drive(command(&args), self.workshop.scratch, settings);
+            return steer::drive(steered(&args), self.workshop.scratch, settings);
         }
         report::announce(&self.plan, settings);
-        if let Some(object) = device_link {
-            let object = if suits_nvcc(&object) { object } else { self.workshop.alias(&object)? };
-            args.splice(0..0, ["-nodlink".into(), object.into()]);
-        }
-        let mut command = command(&args);
+        let mut command = after_device_link.unwrap_or_else(|| steered(&args));
         let status = process::run(&mut command).map_err(|error| execute::cannot_run(&command, error))?;
         drop(self.workshop);
         process::exit_like(status)
+    }
+
+    /// Makes the device link that nvcc would, and returns the command for the rest of the link.
+    /// Otherwise the plan's line is to run.
+    fn link_device_code(
+        &mut self,
+        line: &NvccLine,
+        steered: impl Fn(&[OsString]) -> Command,
+    ) -> Result<Option<Command>> {
+        let place = self.workshop.scratch.subdir()?.join("dlink.o");
+        // nvcc fails on -dryrun with threads, and has no use for them here.
+        let rest = line.parts.iter().filter(|part| part.value_if("t").is_none()).flat_map(|part| part.args.clone());
+        let args: Vec<_> = ["-nodlink".into(), place.clone().into()].into_iter().chain(rest).collect();
+        let asking = steered(&args);
+        let (prepared, host_link) = std::thread::scope(|scope| {
+            let asked = std::thread::Builder::new().spawn_scoped(scope, || HostLink::of(asking));
+            (self.prepare_device_link(line), asked.ok().and_then(|asked| asked.join().ok()?))
+        });
+        match prepared {
+            Prepared::Corrected(rewrite) => self.leave_device_link_to_the_rules(Some(rewrite)),
+            Prepared::Broken => self.leave_device_link_to_the_rules(None),
+            Prepared::Declined => {}
+            Prepared::Made(object) => {
+                std::os::unix::fs::symlink(object, place)?;
+                host_link.iter().flat_map(|link| &link.warnings).for_each(|warning| report::say(warning));
+                return Ok(Some(host_link.map_or_else(|| steered(&args), |link| link.command)));
+            }
+        }
+        Ok(None)
     }
 
     /// Hands what nvcc refuses to the host compiler, in a response file that nvcc does not read.

@@ -170,23 +170,28 @@ impl<'a> Elf<'a> {
             Ok(Some((versions, _))) => versions,
             _ => &[],
         };
-        let entries = self.symbols.symbols().iter().enumerate();
-        let globals = entries.filter(|(_, raw)| !raw.is_local());
-        globals
-            .filter_map(move |(index, raw)| {
-                let mut symbol = self.convert(index, raw)?;
+        let mut globals = self.symbols.symbols().iter().enumerate().filter(|(_, raw)| !raw.is_local());
+        let mut of_gcc = Vec::new().into_iter();
+        // This runs on every symbol of a link, where `flat_map` would copy a large iterator each time.
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(symbol) = of_gcc.next() {
+                    return Some(symbol);
+                }
+                let (index, raw) = globals.next()?;
+                let Some(mut symbol) = self.convert(index, raw) else { continue };
+                if symbol.name == b"__gnu_lto_slim" {
+                    of_gcc = self.gcc_symbol_tables().flat_map(gcc_symbols).collect::<Vec<_>>().into_iter();
+                    continue;
+                }
                 let version = versions.get(index).map_or(0, |version| version.0.get(LE));
                 symbol.versioned = match symbol.presence {
                     Presence::Undefined => version > elf::VER_NDX_GLOBAL,
                     _ => version & elf::VERSYM_HIDDEN != 0,
                 };
-                Some(symbol)
-            })
-            .flat_map(move |symbol| {
-                let slim = symbol.name == b"__gnu_lto_slim";
-                let tables = slim.then(|| self.gcc_symbol_tables()).into_iter().flatten();
-                (!slim).then_some(symbol).into_iter().chain(tables.flat_map(gcc_symbols))
-            })
+                return Some(symbol);
+            }
+        })
     }
 
     /// Whether it holds gcc's intermediate code, which the linker's plugin compiles.

@@ -179,13 +179,13 @@ impl<'a> Pass<'a, '_, '_> {
             slot.regular |= !in_shared && !symbol.weak && symbol.presence != Presence::Defined;
             slot.enforce_visibility();
             let strength = Strength::of(&symbol, in_shared);
-            match (symbol.presence, slot.library().map(|library| self.table.units[library])) {
+            match (symbol.presence, slot.library()) {
                 (Presence::Undefined, _) => slot.binding = slot.binding.max(Binding::of(&symbol)),
                 _ if in_shared && (slot.assigned || slot.hidden) => {}
                 (Presence::Defined, None) if slot.assigned && slot.definition.is_some() => {}
                 // Until the last input is read, an assignment only stands in for a definition.
                 _ if slot.assigned => (slot.assigned, slot.definition) = (false, Some((index as u32, strength))),
-                (Presence::Common, Some(library)) if self.displaces_common(&library, name) => {}
+                (Presence::Common, Some(library)) if self.displaces_common(&{ self.table.units[library] }, name) => {}
                 _ if in_shared && slot.is_common() && self.displaces_common(&unit, name) => {
                     slot.definition = Some((index as u32, strength));
                 }
