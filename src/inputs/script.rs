@@ -214,7 +214,7 @@ mod tests {
     #[test]
     fn reads_a_libc_style_group() {
         let text = b"/* GNU ld script */\r\nOUTPUT_FORMAT(elf64-x86-64)\n\
-            GROUP ( /lib/a.so.6, \"b c.a\" AS_NEEDED ( -lstdc++ ) )";
+            GROUP ( /lib/a.so.6 , \"b c.a\" AS_NEEDED ( -lstdc++ ) )";
         let input = |name, as_needed| Input { name, as_needed };
         let expected =
             [StartGroup, input(b"/lib/a.so.6", false), input(b"b c.a", false), input(b"-lstdc++", true), EndGroup];
