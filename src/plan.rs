@@ -177,7 +177,8 @@ impl Plan {
     pub fn rename(&mut self, from: &str, to: &str) {
         let rename = |text: &mut String| *text = text.replace(from, to);
         for rewrite in &mut self.rewrites {
-            rename(&mut rewrite.summary);
+            let LastingFix { cmake, bazel, make } = &mut rewrite.lasting_fix;
+            [&mut rewrite.summary, cmake, bazel, make].into_iter().for_each(rename);
             let values = rewrite.evidence.values_mut().flat_map(|value| match value {
                 Value::Array(items) => &mut items[..],
                 single => std::slice::from_mut(single),

@@ -32,7 +32,10 @@ fn dry_run_is_ready_to_paste(t: &Bench) {
 
 fn dry_run_shows_evidence_and_lasting_fix(t: &Bench) {
     vendor(t);
-    let run = t.ok("CUDALD_DRY_RUN=1 cudald ld -shared answer.o libvendor.a $CUDA_LIB/libcudart.so.13 -o lib.so");
+    let link = "CUDALD_DRY_RUN=1 cudald ld -shared answer.o libvendor.a $CUDA_LIB/libcudart.so.13 -o lib.so";
+    t.ok(link).says("the device link needs atexit").does_not_say("tmp/cudald-");
+    // The host's libraries are in other places on other systems.
+    let run = t.ok(&format!("CUDALD_DISABLE=missing-library {link}"));
     let compiler = t.ok("command -v g++").stdout;
     t.snapshot("dry_run", &run.stdout.replace(compiler.trim(), "g++"));
 }
