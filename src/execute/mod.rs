@@ -8,6 +8,7 @@ pub(crate) mod shrink;
 mod steps;
 
 pub(crate) use builder::{BuildError, Builder};
+pub(crate) use device_link::prepare_stub;
 
 use crate::layers::base::text::prefixed;
 use crate::layers::cmdline::response;
@@ -43,13 +44,19 @@ pub fn hand_over(mut command: Command, scratch: Scratch) -> Result<Infallible> {
 
 /// The command that runs the linker of `plan`.
 fn linker_command(plan: &Plan, tool: &Tool, scratch: &Scratch) -> Result<Command> {
-    let length: usize = plan.args.iter().map(|arg| arg.len() + size_of::<usize>() + 1).sum();
-    if plan.rewrites.is_empty() || length <= LONG_LINE {
+    if plan.rewrites.is_empty() {
         return Ok(tool.command(&plan.args));
     }
-    let file = scratch.path()?.join("arguments");
-    steps::write(&file, response::join(&plan.args).as_bytes())?;
-    Ok(tool.command(&[prefixed("@", file)]))
+    let length: usize = plan.args.iter().map(|arg| arg.len() + size_of::<usize>() + 1).sum();
+    let mut command = if length <= LONG_LINE {
+        tool.command(&plan.args)
+    } else {
+        let file = scratch.path()?.join("arguments");
+        steps::write(&file, response::join(&plan.args).as_bytes())?;
+        tool.command(&[prefixed("@", file)])
+    };
+    process::tune_heap(&mut command);
+    Ok(command)
 }
 
 /// Runs the linker of `plan`, and ends as it ends. cudald stays as its parent only if there is

@@ -3,7 +3,7 @@
 use super::signals::registry;
 use crate::layers::base::settings::variable;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::thread;
 
 /// The right to run some tasks at once. Dropping it returns make's tokens.
@@ -17,18 +17,15 @@ impl Workers {
     /// Up to `wanted` workers, without waiting: the first runs on this link's own slot.
     pub(crate) fn acquire(wanted: usize) -> Self {
         let wanted = wanted.min(thread::available_parallelism().map_or(1, usize::from));
-        // SAFETY: the descriptors are checked to be pipes and then duplicated, and at this
-        // point cudald has no pipe of its own that could be mistaken for make's.
-        let server = unsafe { jobserver::Client::from_env_ext(true) }.client;
-        let (count, tokens) = match server {
-            Ok(server) => {
+        let (count, tokens) = match jobserver() {
+            Some(server) => {
                 let held = &mut registry().tokens;
                 let before = held.len();
                 held.extend((1..wanted).map_while(|_| server.try_acquire().ok()?));
                 (held.len() - before + 1, held.len() - before)
             }
             // make before 4.4 withholds its pipe from ordinary recipes, but still says `-jN`.
-            Err(_) => (wanted.min(make_job_limit().unwrap_or(wanted)).max(1), 0),
+            None => (wanted.min(make_job_limit().unwrap_or(wanted)).max(1), 0),
         };
         Self { count, tokens }
     }
@@ -81,6 +78,13 @@ impl Drop for Workers {
             held.truncate(held.len().saturating_sub(self.tokens));
         }
     }
+}
+
+fn jobserver() -> Option<&'static jobserver::Client> {
+    static SERVER: OnceLock<Option<jobserver::Client>> = OnceLock::new();
+    // SAFETY: the descriptors are checked to be pipes and then duplicated. This happens once, before
+    // anything runs side by side, so cudald has no pipe of its own that could be mistaken for make's.
+    SERVER.get_or_init(|| unsafe { jobserver::Client::from_env_ext(true) }.client.ok()).as_ref()
 }
 
 fn make_job_limit() -> Option<usize> {

@@ -57,6 +57,15 @@ pub(crate) fn as_helper(command: &mut Command) -> &mut Command {
     [DRY_RUN, AUDIT, TALLY, TRACE].iter().fold(command, |command, name| command.env_remove(name))
 }
 
+/// Has glibc grow the heap of `command` in large steps and on huge pages, unless the user tunes it.
+/// Otherwise nvlink, GNU ld and gold spend a quarter of a short link on page faults.
+pub(crate) fn tune_heap(command: &mut Command) {
+    const NAME: &str = "GLIBC_TUNABLES";
+    if std::env::var_os(NAME).is_none() {
+        command.env(NAME, "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216");
+    }
+}
+
 /// Asks a tool about itself. That is quick and writes nothing, so no signal needs to stop it.
 pub(crate) fn ask(command: &mut Command) -> io::Result<Output> {
     let start = Instant::now();

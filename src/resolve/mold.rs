@@ -2,7 +2,7 @@
 //! position. The link takes whatever can be reached from the objects through the winners.
 
 use super::symbol::{Strength, SymbolState};
-use super::table::{Candidate, InputFile, Offer, Table};
+use super::table::{Candidate, InputFile, Offer, Table, symbol_map};
 use super::{Linker, Step};
 use crate::layers::base::Version;
 use crate::layers::cmdline::{Item, Name};
@@ -53,11 +53,11 @@ pub(super) fn resolve(table: &mut Table, linker: &Linker) {
     let (mut local, mut reached, mut named) = (HashSet::default(), HashSet::default(), None);
     loop {
         let mut resolver =
-            Resolver { table, version, checks_libraries, local: &local, reached: &reached, best: HashMap::default() };
+            Resolver { table, version, checks_libraries, local: &local, reached: &reached, best: symbol_map() };
         let named = named.get_or_insert(resolver.run());
         // Among the files that were reached, position alone decides between equals.
         table.files.sort_by_key(InputFile::candidate);
-        let mut ranks = HashMap::default();
+        let mut ranks = symbol_map();
         for file in 0..table.files.len() {
             if table.files[file].kept {
                 add_symbols(table, file, &local, &mut ranks);

@@ -91,7 +91,7 @@ impl<'a, 'l> Table<'a, 'l> {
             line,
             inputs,
             files: Vec::new(),
-            symbols: HashMap::with_capacity_and_hasher(16_000, Default::default()),
+            symbols: symbol_map(),
             unreadable: Vec::new(),
             store,
             variation,
@@ -266,6 +266,11 @@ impl<'a, 'l> Table<'a, 'l> {
         self.sonames.insert(self.needed_name(&library), self.files.len());
         Some(self.push(library))
     }
+}
+
+/// An empty map with room for the symbols of the C and C++ libraries, which nearly every link reads.
+pub(super) fn symbol_map<'a, T>() -> HashMap<&'a [u8], T> {
+    HashMap::with_capacity_and_hasher(14_000, Default::default())
 }
 
 /// `name@@VERSION` defines `name`.

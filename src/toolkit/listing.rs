@@ -162,6 +162,16 @@ impl Commands {
         !self.nvlinks.iter().flatten().chain(&self.fatbinary).any(opens_files) && !self.stub.iter().any(looks_further)
     }
 
+    /// Whether the stub gets debug information, which records the fatbin's size and the directory.
+    pub(crate) fn have_debug_stub(&self) -> bool {
+        self.stub.iter().any(|word| word.as_bytes().starts_with(b"-g"))
+    }
+
+    /// Whether the compiled stub follows from its command and the list of modules alone.
+    pub(crate) fn have_cacheable_stub(&self) -> bool {
+        self.are_self_contained() && !self.have_debug_stub()
+    }
+
     /// What the nvlink commands read. They all name the same files.
     pub(crate) fn inputs(&self) -> NvlinkInputs {
         let mut inputs = NvlinkInputs::default();

@@ -67,6 +67,13 @@ impl Toolkit {
         dirs.map(|dir| dir.join(name)).find(|program| program.is_file())
     }
 
+    /// The variables by which nvcc's commands find their programs and libraries.
+    pub(crate) fn environment(&self) -> Vec<(OsString, OsString)> {
+        let setting = |name| os(self.setting(name).unwrap_or_default());
+        let search = [self.bin_dir().as_os_str(), setting("PATH")].join(os(b":"));
+        vec![("PATH".into(), search), ("LD_LIBRARY_PATH".into(), setting("LD_LIBRARY_PATH").into())]
+    }
+
     /// The words of a setting. Profiles quote whole words, with no escapes.
     pub fn words(&self, name: &str) -> Vec<OsString> {
         let parts = self.setting(name).unwrap_or_default().split(|&byte| byte == b'"');

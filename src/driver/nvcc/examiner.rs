@@ -1,5 +1,6 @@
 //! One round on an nvcc line: ask nvcc what it would run, and see what is wrong with that.
 
+use super::listings::Listings;
 use crate::layers::base::Diagnostic;
 use crate::layers::base::settings::{Settings, variable};
 use crate::layers::base::text::path;
@@ -8,7 +9,7 @@ use crate::layers::cmdline::{Flavor, LinkLine};
 use crate::layers::driver::planner::{Examiner, Next};
 use crate::layers::facts::{Context, Trials};
 use crate::layers::formats::Store;
-use crate::layers::host::{Target, Tool, process};
+use crate::layers::host::{Target, Tool};
 use crate::layers::plan::{Artifact, DeviceJob, DeviceLinkFailure, Origin, PassReason, Plan, Repair, Request};
 use crate::layers::resolve::{Linker, Resolution};
 use crate::layers::rules::device_link::{explain, job::Forecast};
@@ -16,7 +17,6 @@ use crate::layers::rules::nvcc_arguments::architectures::{self, Asked};
 use crate::layers::rules::nvcc_arguments::{Modules, NAME, device_step, host_arguments};
 use crate::layers::toolkit::listing::{Commands, Listing};
 use crate::layers::toolkit::{Discovery, Toolkit};
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -27,10 +27,7 @@ pub(super) struct NvccExaminer<'a> {
     machine: &'a Discovery,
     linker: &'a Linker,
     settings: &'a Settings,
-    /// Where nvcc is told to keep its temporary files.
-    temporary: PathBuf,
-    /// What nvcc has listed for each line; `None` where it refused.
-    listings: HashMap<Vec<OsString>, Option<Rc<Listing>>>,
+    listings: Listings<'a>,
     /// The lines of the device links that have been planned, and how many rewrites each had.
     /// All but the last have failed.
     attempts: Vec<(Vec<OsString>, usize)>,
@@ -61,7 +58,7 @@ impl<'a> Examiner<'a> for NvccExaminer<'a> {
         self.ending = Ending::Nvcc;
         self.supplies_libnvvm &= !plan.rewrites.is_empty();
         let Ok(line) = NvccLine::parse(&plan.args) else { return Next::Done };
-        let listing = self.listing(&plan.args);
+        let listing = self.listings.of(&plan.args);
         let next = self.consult(&line, listing, plan, store, trials);
         // Edits refer to the line with its options files expanded.
         if matches!(next, Next::Repair(..)) && plan.args != line.args() {
@@ -77,38 +74,10 @@ impl<'a> NvccExaminer<'a> {
         machine: &'a Discovery,
         linker: &'a Linker,
         settings: &'a Settings,
-        temporary: &Path,
+        listings: Listings<'a>,
     ) -> Self {
-        let (listings, attempts, supplies_libnvvm, ending) = Default::default();
-        Self {
-            nvcc,
-            machine,
-            linker,
-            settings,
-            temporary: temporary.into(),
-            listings,
-            attempts,
-            supplies_libnvvm,
-            ending,
-        }
-    }
-
-    fn listing(&mut self, args: &[OsString]) -> Option<Rc<Listing>> {
-        let ask = || {
-            // nvcc fails on -dryrun with threads. They change only when its commands run.
-            let words = ["-dryrun".into()].into_iter().chain(without_threads(args)).collect::<Vec<_>>();
-            let mut nvcc = self.nvcc.clone().launched_by(Vec::new()).command(&words);
-            process::as_helper(&mut nvcc).env("TMPDIR", &self.temporary);
-            let run = std::thread::scope(|scope| {
-                let asked = std::thread::Builder::new().spawn_scoped(scope, || process::capture(&mut nvcc));
-                // Meanwhile, so that the answer is there when it is needed.
-                let _ = self.machine.toolkit(&self.nvcc.program);
-                asked.ok()?.join().ok()?.ok()
-            });
-            run.filter(|run| run.status.success() && run.stdout.is_empty())
-                .map(|run| Rc::new(Listing::parse(&run.stderr)))
-        };
-        self.listings.entry(args.to_vec()).or_insert_with(ask).clone()
+        let (attempts, supplies_libnvvm, ending) = Default::default();
+        Self { nvcc, machine, linker, settings, listings, attempts, supplies_libnvvm, ending }
     }
 
     fn consult(
@@ -303,16 +272,4 @@ impl DeviceStep<'_, '_> {
     fn nvvm(&self) -> Option<&Path> {
         self.nvlink_words().find_map(|word| word.strip_prefix(b"-nvvmpath=")).map(path)
     }
-}
-
-/// `args` without `-t`.
-fn without_threads(args: &[OsString]) -> Vec<OsString> {
-    let line =
-        NvccLine::parse(args).ok().filter(|line| line.uses(NvccOption::Threads) && line.response_files.is_empty());
-    let Some(line) = line else { return args.to_vec() };
-    line.parts
-        .iter()
-        .filter(|part| part.option() != Some(NvccOption::Threads))
-        .flat_map(|part| part.args.clone())
-        .collect()
 }

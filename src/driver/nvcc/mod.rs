@@ -3,6 +3,8 @@
 
 mod dry_run;
 mod examiner;
+mod head_start;
+mod listings;
 
 use super::planner::Planner;
 use super::steer;
@@ -11,7 +13,7 @@ use crate::layers::base::text::{os, path, quote};
 use crate::layers::cmdline::nvcc_line::{Kind, NvccLine, NvccOption, Part, items, suits_nvcc};
 use crate::layers::execute::{self, Builder};
 use crate::layers::host::scratch::Scratch;
-use crate::layers::host::{Tool, shims};
+use crate::layers::host::{Tool, process, shims};
 use crate::layers::plan::{PassReason, Plan};
 use crate::layers::report;
 use crate::layers::resolve::Linker;
@@ -19,9 +21,13 @@ use crate::layers::toolkit::Discovery;
 use crate::layers::toolkit::listing::Listing;
 use anyhow::{Context, Result};
 use examiner::{Ending, NvccExaminer, flags_from_variables};
+use head_start::HeadStart;
+use listings::Listings;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::thread;
 
 /// Stands in for `nvcc`. Returns only if that is not run.
 pub(super) fn run(nvcc: &Tool, args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
@@ -46,11 +52,18 @@ pub(super) fn run(nvcc: &Tool, args: Vec<OsString>, settings: &Settings) -> Resu
     // nvcc compiles sources to temporary objects, so it does their device link itself. An options
     // file that is still on the line may be a pipe, which only one nvcc can read.
     let is_worth_asking = (!line.has_sources() || !line.refused().is_empty()) && !line.uses(NvccOption::OptionsFile);
-    let (plan, ending) = match planner.builder.scratch.path() {
-        Ok(temporary) if is_worth_asking => {
-            let mut examiner = NvccExaminer::new(nvcc, &machine, &linker, settings, temporary);
+    let (plan, ending) = match planner.builder.scratch.path().map(Path::to_owned) {
+        Ok(temporary) if is_worth_asking => thread::scope(|scope| {
+            let head_start = HeadStart::new([&from_variables, &line], &temporary, settings);
+            let mut listings = Listings::new(nvcc, temporary);
+            listings.ask(&args, || {
+                if let (Ok(toolkit), Some(head_start)) = (machine.toolkit(&nvcc.program), head_start) {
+                    let _ = thread::Builder::new().spawn_scoped(scope, || head_start.run(toolkit));
+                }
+            });
+            let mut examiner = NvccExaminer::new(nvcc, &machine, &linker, settings, listings);
             (planner.settle(&mut examiner, start), examiner.ending)
-        }
+        }),
         _ => (start(), Ending::Nvcc),
     };
     let call = Call { nvcc, plan, ending, is_whole_link, builder: planner.builder };
@@ -119,6 +132,7 @@ impl Call<'_> {
     /// as long as a small device link.
     fn host_link(&self, listing: &Listing) -> Command {
         let mut shell = Command::new("/bin/sh");
+        process::tune_heap(&mut shell);
         shell.envs(self.nvcc_command().get_envs().filter_map(|(name, value)| Some((name, value?))));
         shell.envs(listing.settings.iter().cloned()).arg("-c").args(listing.commands.last());
         shell

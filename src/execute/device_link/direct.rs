@@ -5,17 +5,17 @@
 //! Nothing in this depends on the release, only on the form of nvcc's commands and of that listing.
 
 use super::container::Container;
+use super::embed::with_fatbin;
 use super::key::Key;
-use super::nvlink::{self, MODULE_LIST, Nvlink, Outcome};
-use super::site::{Linked, Site, replace, value_of};
+use super::nvlink::{self, Nvlink, Outcome};
+use super::site::{Linked, Site, replace};
 use super::stub::{self, EMBEDDED};
 use crate::layers::formats::Store;
 use crate::layers::host::jobs::Workers;
 use crate::layers::plan::Evidence;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 
 /// Runs the site's commands. `expected` is the list of modules that nvlink will probably report; a
 /// right guess lets the stub compile while nvlink runs.
@@ -23,21 +23,14 @@ pub(super) fn link(site: &Site, expected: &[&[u8]], evidence: &mut Evidence) -> 
     let commands = site.commands;
     let nvlinks = keyed_runs(site);
     let workers = Workers::acquire(nvlinks.len() + 1);
-    // Debug information records the fatbin's size, and the lines that its listing takes.
-    let has_debug_information = commands.stub.iter().any(|word| word.as_bytes().starts_with(b"-g"));
-    let guess = (workers.count > 1 && !has_debug_information).then(|| module_list(expected));
-    let compile_stub = |modules: &[u8]| {
-        fs::write(site.cwd.join(value_of(&commands.nvlinks[0], MODULE_LIST)?), modules)?;
-        stub::write_short_listing(site, has_debug_information)?;
-        stub::compile(site, &commands.stub)
-    };
+    let guess = (workers.count > 1 && !commands.have_debug_stub()).then(|| stub::module_list(expected));
 
     site.progress.begin("running nvlink for each architecture", nvlinks.len());
     // The stub takes as long as a large nvlink run, so it starts first.
     let first_nvlink = usize::from(guess.is_some());
     let results = workers.map(first_nvlink + nvlinks.len(), |task| match task.checked_sub(first_nvlink) {
         Some(index) => (None, Some(nvlinks[index].run(site))),
-        None => (guess.as_deref().map(compile_stub), None),
+        None => (guess.as_deref().map(|modules| stub::for_modules(site, modules)), None),
     });
     let (early_stubs, runs): (Vec<_>, Vec<_>) = results.into_iter().unzip();
     let runs = runs.into_iter().flatten().collect::<Result<Vec<Outcome>>>()?;
@@ -55,22 +48,20 @@ pub(super) fn link(site: &Site, expected: &[&[u8]], evidence: &mut Evidence) -> 
         early_stubs.into_iter().flatten().next().filter(|_| guess.as_ref() == Some(modules)).transpose()?;
     let fatbin_file = site.own_file("linked.fatbin");
     let container = Container::of(&commands.fatbinary, site.cwd).filter(|_| site.toolkit.version.is_tested());
+    let pack = || site.run_ok(&replace(&commands.fatbinary, EMBEDDED, "--create=", &fatbin_file));
     let results = workers.map(2, |task| match task {
-        0 if container.is_none() => {
-            site.run_ok(&replace(&commands.fatbinary, EMBEDDED, "--create=", &fatbin_file)).map(drop)
-        }
-        1 if early_stub.is_none() => compile_stub(modules),
-        _ => Ok(()),
+        0 if container.is_none() => pack().map(|_| None),
+        1 if early_stub.is_none() => stub::for_modules(site, modules).map(Some),
+        _ => Ok(None),
     });
-    results.into_iter().collect::<Result<()>>()?;
-
-    let compiled = fs::read(site.cwd.join(commands.output()))?;
+    let late_stub = results.into_iter().collect::<Result<Vec<_>>>()?.pop().flatten();
+    let compiled = early_stub.or(late_stub).context("no registration stub was compiled")?;
     let object = match container {
-        Some(container) => stub::with_fatbin(&compiled, container.size(), |object| container.write(object))?,
+        Some(container) => with_fatbin(&compiled, container.size(), |object| container.write(object))?,
         None => {
             let mut fatbin = fs::File::open(site.cwd.join(fatbin_file))?;
             let size = fatbin.metadata()?.len() as usize;
-            stub::with_fatbin(&compiled, size, |object| Ok(fatbin.read_to_end(object).map(drop)?))?
+            with_fatbin(&compiled, size, |object| Ok(fatbin.read_to_end(object).map(drop)?))?
         }
     };
     Ok(Linked { object: Some(object), messages })
@@ -90,13 +81,4 @@ fn keyed_runs(site: &Site) -> Vec<Nvlink> {
         .iter()
         .map(|words| Nvlink { words: words.clone(), key: site.cache.map(|_| key_of(words)) })
         .collect()
-}
-
-/// What nvlink writes for the stub to include.
-fn module_list(ids: &[&[u8]]) -> Vec<u8> {
-    let mut text = format!("#define NUM_PRELINKED_OBJECTS {}\n", ids.len()).into_bytes();
-    for id in ids {
-        text.extend([b"DEFINE_REGISTER_FUNC(", *id, b")\n"].concat());
-    }
-    text
 }

@@ -70,8 +70,7 @@ impl Key {
         key.add_program(&commands.program(commands.stub.first()?, Path::new(""))?);
         let stub = &commands.stub[..commands.stub.len() - 1];
         key.add_words(commands.nvlinks.iter().flatten().chain(&commands.fatbinary).chain(stub));
-        // Debug information records the directory.
-        if stub.iter().any(|word| word.as_bytes().starts_with(b"-g")) {
+        if commands.have_debug_stub() {
             key.add(std::env::current_dir().ok()?.as_os_str().as_bytes());
         }
         key.add_inputs(commands.inputs().opened(), &Store::default(), None);
@@ -98,7 +97,7 @@ impl Key {
 
     /// Hashing all of nvlink would cost more than a cached link does. Its size and both of its
     /// ends, with the headers, symbols and section table, tell builds apart.
-    fn add_program(&mut self, path: &Path) {
+    pub(super) fn add_program(&mut self, path: &Path) {
         if let Ok(file) = File::open(path) {
             let (data, sample) = (file.data(), PROGRAM_SAMPLE.min(file.data().len()));
             self.add(data.len().to_le_bytes());

@@ -2,6 +2,7 @@
 
 mod container;
 mod direct;
+mod embed;
 mod key;
 mod messages;
 mod nvlink;
@@ -23,6 +24,7 @@ use crate::layers::device::objects;
 use crate::layers::host::process;
 use crate::layers::plan::recipe::OUTPUT;
 use crate::layers::plan::{DeviceJob, Evidence, Origin, Recipe, Request, Step};
+use crate::layers::toolkit::Toolkit;
 use crate::layers::toolkit::listing::{Commands, Listing};
 use crate::layers::toolkit::profile::NVCC_VARIABLES;
 use anyhow::{Context, Result, ensure};
@@ -44,6 +46,18 @@ pub(super) fn make(job: &DeviceJob, dir: &Path, builder: &mut Builder) -> Result
     progress::watch(|progress| {
         DeviceLink { job, dir, engine, is_thin, progress, evidence: Evidence::new() }.make(builder)
     })
+}
+
+/// Compiles into the cache the registration stub that `commands` would compile for these modules.
+pub(crate) fn prepare_stub(
+    toolkit: &Toolkit,
+    commands: &Commands,
+    ids: &[&[u8]],
+    dir: &Path,
+    cache: &Cache,
+) -> Result<()> {
+    let site = Site { toolkit, commands, cwd: Path::new(""), dir, cache: Some(cache), progress: &Progress::default() };
+    stub::for_modules(&site, &stub::module_list(ids)).map(drop)
 }
 
 /// One device link under way.

@@ -56,7 +56,7 @@ impl Shortcut<'_, '_> {
         }
         fatbinary.push("--embedded-fatbin=fatbin.c".into());
         Ok(Commands {
-            settings: self.settings(),
+            settings: self.job.toolkit.environment(),
             nvlinks: nvlinks.collect::<Result<_>>()?,
             fatbinary,
             stub: self.stub()?,
@@ -65,13 +65,6 @@ impl Shortcut<'_, '_> {
 
     fn inputs(&self) -> impl Iterator<Item = String> + use<> {
         (0..self.job.modules.len()).map(input_name)
-    }
-
-    fn settings(&self) -> Vec<(OsString, OsString)> {
-        let toolkit = self.job.toolkit;
-        let setting = |name| os(toolkit.setting(name).unwrap_or_default());
-        let search = [toolkit.bin_dir().as_os_str(), setting("PATH")].join(os(b":"));
-        vec![("PATH".into(), search), ("LD_LIBRARY_PATH".into(), setting("LD_LIBRARY_PATH").into())]
     }
 
     /// The order of the options matters: CUDA 13 records them in the cubin.

@@ -48,6 +48,7 @@ impl Site<'_> {
         let (name, args) = words.split_first().context("empty command")?;
         let program = self.commands.program(name, self.cwd).with_context(|| format!("cannot find {}", show(name)))?;
         let mut command = process::helper(&program);
+        process::tune_heap(&mut command);
         command.args(args).envs(self.commands.settings.iter().cloned());
         command.current_dir(self.cwd.join(".")).env("TMPDIR", self.own_file("."));
         process::capture(&mut command).with_context(|| format!("cannot run {}", show(name)))

@@ -1,32 +1,99 @@
-//! The registration stub: compiled around a placeholder, which the fatbin then replaces.
+//! The registration stub, compiled around a placeholder for the fatbin.
 
+use super::super::cache::Claim;
+use super::key::Key;
+use super::nvlink::MODULE_LIST;
 use super::site::{Site, value_of};
-use crate::layers::device::module::LINKED_CODE;
-use crate::layers::device::objects;
-use crate::layers::formats::Elf;
 use anyhow::{Context, Result, ensure};
-use object::LittleEndian as LE;
-use object::elf::{FileHeader64, SectionHeader64};
+use blake3::Hash;
 use std::ffi::OsString;
 use std::fs;
-use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 
 /// fatbinary's option for the listing that the stub includes.
 pub(super) const EMBEDDED: &str = "--embedded-fatbin=";
 /// Starts each line of that listing that holds bytes of the fatbin.
 const DATA_LINE: &[u8] = b"\".quad ";
-/// Where the file header says where the table of sections is.
-const TABLE_FIELD: usize = offset_of!(FileHeader64<LE>, e_shoff);
-const TABLE_ALIGNMENT: usize = 8;
+/// Starts of the words that name temporary files, or only change how the compiler runs its steps.
+const INCIDENTAL: [&str; 4] = ["-DFATBINFILE=", "-DREGISTERLINKBINARYFILE=", EMBEDDED, "-pipe"];
+/// Starts of nvcc's own words that make no difference to the stub of a tested release.
+const WITHOUT_EFFECT: [&str; 7] = [
+    "-D__CUDA_ARCH_LIST__=",
+    "-D__NV_LEGACY_LAUNCH",
+    "-D__CUDACC_VER_",
+    "-D__CUDACC_DEVICE_ATOMIC_BUILTINS__=",
+    "-D__CUDA_API_VER_",
+    "-D__NVCC_DIAG_PRAGMA_SUPPORT__=",
+    "-Wno-psabi",
+];
 
-/// Has fatbinary write its listing, and blanks its data after the first line. Unless `is_exact`, the listing is
-/// that of a fatbin without cubins, which is quicker and need not wait for them.
-pub(super) fn write_short_listing(site: &Site, is_exact: bool) -> Result<()> {
-    let mut command = site.commands.fatbinary.clone();
-    command.retain(|word| is_exact || !word.as_bytes().starts_with(b"--image"));
-    site.run_ok(&command)?;
-    let file = site.cwd.join(value_of(&command, EMBEDDED)?);
+/// What nvlink writes for the stub to include.
+pub(super) fn module_list(ids: &[&[u8]]) -> Vec<u8> {
+    let mut text = format!("#define NUM_PRELINKED_OBJECTS {}\n", ids.len()).into_bytes();
+    for id in ids {
+        text.extend([b"DEFINE_REGISTER_FUNC(", *id, b")\n"].concat());
+    }
+    text
+}
+
+/// The toolkit's stub for a [`module_list`]. An edit rarely changes that list, so the cache often has it.
+pub(super) fn for_modules(site: &Site, modules: &[u8]) -> Result<Vec<u8>> {
+    let commands = site.commands;
+    let mut fatbinary = commands.fatbinary.clone();
+    // The listing of a fatbin without cubins is quicker, and need not wait for them.
+    fatbinary.retain(|word| commands.have_debug_stub() || !word.as_bytes().starts_with(b"--image"));
+    reuse_or_compile(site, &fatbinary, modules, || {
+        fs::write(site.cwd.join(value_of(&commands.nvlinks[0], MODULE_LIST)?), modules)?;
+        write_short_listing(site, &fatbinary)?;
+        Ok(commands.stub.clone())
+    })
+}
+
+/// An object from the stub's compiler. `prepare` writes its sources, which follow from `words` and
+/// `text`, and returns the command.
+pub(super) fn reuse_or_compile(
+    site: &Site,
+    words: &[OsString],
+    text: &[u8],
+    prepare: impl FnOnce() -> Result<Vec<OsString>>,
+) -> Result<Vec<u8>> {
+    let mut claim = site.cache.and_then(|cache| cache.claim(&key(site, words, text)?));
+    if let Some([object]) = claim.as_mut().and_then(Claim::read) {
+        tracing::debug!("cache: reusing the registration stub");
+        return Ok(object);
+    }
+    // Its warnings could be about what cudald has changed.
+    ensure!(site.run_ok(&prepare()?)?.stderr.is_empty(), "the host compiler warns of the registration stub");
+    let object = fs::read(site.cwd.join(site.commands.output()))?;
+    if let Some(claim) = claim {
+        claim.write(&[&object]);
+    }
+    Ok(object)
+}
+
+/// `None` if the result depends on more than the command, `words` and `text`.
+fn key(site: &Site, words: &[OsString], text: &[u8]) -> Option<Hash> {
+    let commands = site.commands;
+    let (_output, command) = commands.stub.split_last()?;
+    if !commands.have_cacheable_stub() {
+        return None;
+    }
+    let without_effect = if site.toolkit.version.is_tested() { &WITHOUT_EFFECT[..] } else { &[] };
+    let counts = |word: &&OsString| {
+        !INCIDENTAL.iter().chain(without_effect).any(|start| word.as_bytes().starts_with(start.as_bytes()))
+    };
+    let mut key = Key::new(site.toolkit);
+    key.add_program(&commands.program(command.first()?, site.cwd)?);
+    key.add_words(command.iter().filter(counts));
+    key.add_words(words.iter().filter(counts));
+    key.add(text);
+    Some(key.finish())
+}
+
+/// Has fatbinary write its listing, and blanks its data after the first line.
+fn write_short_listing(site: &Site, command: &[OsString]) -> Result<()> {
+    site.run_ok(command)?;
+    let file = site.cwd.join(value_of(command, EMBEDDED)?);
     let listing = fs::read(&file)?;
     let mut lines: Vec<_> = listing.split(|&byte| byte == b'\n').collect();
     let mut data = lines.iter_mut().filter(|line| line.starts_with(DATA_LINE));
@@ -36,59 +103,4 @@ pub(super) fn write_short_listing(site: &Site, is_exact: bool) -> Result<()> {
     // Overwriting a file would have ext4 write it to disk at once.
     fs::remove_file(&file)?;
     Ok(fs::write(file, lines.join(&b'\n'))?)
-}
-
-pub(super) fn compile(site: &Site, command: &[OsString]) -> Result<()> {
-    // Its warnings could be about what cudald has changed.
-    ensure!(site.run_ok(command)?.stderr.is_empty(), "the host compiler warns of the registration stub");
-    Ok(())
-}
-
-/// The compiled `stub` with the `size` bytes that `append` gives for its placeholder. All that
-/// follows moves up as the assembler would have placed it, so that the file is nvcc's own.
-pub(super) fn with_fatbin(
-    stub: &[u8],
-    size: usize,
-    append: impl FnOnce(&mut Vec<u8>) -> Result<()>,
-) -> Result<Vec<u8>> {
-    let elf = Elf::parse(stub).context("the compiled registration stub is not an object")?;
-    let mut sections: Vec<_> = elf.sections().collect();
-    sections.sort_by_key(|section| (section.header.sh_offset.get(LE), section.index));
-    let place = sections.iter().position(|section| section.name == LINKED_CODE);
-    let place = place.context("the compiled registration stub has no place for a fatbin")?;
-    let offset = |header: &SectionHeader64<LE>| header.sh_offset.get(LE) as usize;
-    let alignment = |header: &SectionHeader64<LE>| header.sh_addralign.get(LE).max(1) as usize;
-    // Newer assemblers align nothing in the file further than its tables.
-    let aligns_fully = sections.iter().all(|section| offset(section.header).is_multiple_of(alignment(section.header)));
-    let most_alignment = if aligns_fully { usize::MAX } else { TABLE_ALIGNMENT };
-
-    let start = offset(sections[place].header);
-    let table_start =
-        stub.get(TABLE_FIELD..).and_then(<[u8]>::first_chunk).map_or(0, |field| u64::from_le_bytes(*field) as usize);
-    let table = stub.get(table_start..table_start + (sections.len() + 1) * size_of::<SectionHeader64<LE>>());
-    let mut table = table
-        .filter(|_| start <= table_start)
-        .context("the compiled registration stub has an unknown layout")?
-        .to_vec();
-    let mut set = |index: usize, field: usize, value: usize| {
-        table[index * size_of::<SectionHeader64<LE>>() + field..][..8].copy_from_slice(&(value as u64).to_le_bytes());
-    };
-
-    // Only the buffer of this counts, which is quick to fill.
-    let mut object = stub.to_vec();
-    object[elf.offset_of(&sections[place].header.sh_size)..][..8].fill(0);
-    objects::make_room_for_fatbin(&mut object, size + stub.len())?;
-    object.truncate(start);
-    append(&mut object)?;
-    set(sections[place].index, offset_of!(SectionHeader64<LE>, sh_size), object.len() - start);
-    for section in &sections[place + 1..] {
-        object.resize(object.len().next_multiple_of(alignment(section.header).min(most_alignment)), 0);
-        set(section.index, offset_of!(SectionHeader64<LE>, sh_offset), object.len());
-        object.extend_from_slice(section.data);
-    }
-    object.resize(object.len().next_multiple_of(TABLE_ALIGNMENT), 0);
-    let table_start = object.len() as u64;
-    object[TABLE_FIELD..][..8].copy_from_slice(&table_start.to_le_bytes());
-    object.extend(table);
-    Ok(object)
 }

@@ -1,9 +1,12 @@
 //! One object that registers several parts, each as the toolkit's stub registers a whole link.
 
+use super::super::embed::with_fatbin;
 use super::super::site::{Site, value_of};
 use super::super::stub;
-use crate::layers::device::module::WRAPPER_MAGIC;
+use crate::layers::device::module::{LINKED_CODE, WRAPPER_MAGIC, WRAPPERS};
+use crate::layers::formats::Elf;
 use anyhow::{Context, Result, ensure};
+use object::LittleEndian as LE;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs;
@@ -73,17 +76,50 @@ pub(super) fn check_form(site: &Site) -> Result<()> {
 
 /// Compiles the registration as the toolkit's stub would be compiled, and puts the fatbins in.
 pub(super) fn object(site: &Site, parts: &[Registered]) -> Result<Vec<u8>> {
-    let file = site.own_file("parts.cpp");
-    fs::write(site.cwd.join(&file), source(parts)?)?;
-    let mut command = site.commands.stub.clone();
-    let place = command.len() - 3;
-    command.splice(place..=place, ["-w".into(), file.into()]);
-    stub::compile(site, &command)?;
-    let size = parts.iter().map(|part| part.fatbin.len()).sum();
-    stub::with_fatbin(&fs::read(site.cwd.join(site.commands.output()))?, size, |object| {
+    let source = source(parts)?;
+    let mut compiled = stub::reuse_or_compile(site, &[], source.as_bytes(), || {
+        let file = site.own_file("parts.cpp");
+        fs::write(site.cwd.join(&file), &source)?;
+        let mut command = site.commands.stub.clone();
+        let place = command.len() - 3;
+        command.splice(place..=place, ["-w".into(), file.into()]);
+        Ok(command)
+    })?;
+    let size = point_at_fatbins(&mut compiled, parts)?;
+    with_fatbin(&compiled, size, |object| {
         parts.iter().for_each(|part| object.extend_from_slice(&part.fatbin));
         Ok(())
     })
+}
+
+/// The source has each part's number in place of its fatbin's offset, which every edit would change.
+/// This puts the offsets in, and returns the size of all fatbins.
+fn point_at_fatbins(object: &mut [u8], parts: &[Registered]) -> Result<usize> {
+    ensure!(parts.iter().all(|part| part.fatbin.len().is_multiple_of(8)), "a fatbin has an odd size");
+    let elf = Elf::parse(object).context("the compiled registration stub is not an object")?;
+    let [code, records] = [LINKED_CODE, WRAPPERS].map(|name| elf.section(name).map(|section| section.index));
+    let mut addends = Vec::new();
+    for (target, relocations) in elf.relocations() {
+        for relocation in relocations {
+            let symbol = elf.symbol_at(relocation.r_sym(LE, false) as usize);
+            if symbol.is_some_and(|symbol| symbol.section == code && code.is_some()) {
+                let number = Some(relocation.r_addend.get(LE)).filter(|_| Some(target) == records);
+                addends.push((number, elf.offset_of(&relocation.r_addend)));
+            }
+        }
+    }
+    addends.sort_unstable();
+    let numbers = (0..parts.len() as i64).map(Some);
+    ensure!(
+        addends.iter().map(|(number, _)| *number).eq(numbers),
+        "the compiled registration stub has an unknown form"
+    );
+    let mut offset = 0;
+    for ((_, field), part) in addends.into_iter().zip(parts) {
+        object[field..][..8].copy_from_slice(&(offset as u64).to_le_bytes());
+        offset += part.fatbin.len();
+    }
+    Ok(offset)
 }
 
 fn source(parts: &[Registered]) -> Result<String> {
@@ -93,9 +129,7 @@ fn source(parts: &[Registered]) -> Result<String> {
         ensure!(is_name, "a module's id is not a name");
         writeln!(text, "extern \"C\" const Record __fatbinwrap{id};")?;
     }
-    let mut offset = 0;
     for (number, part) in parts.iter().enumerate() {
-        ensure!(part.fatbin.len().is_multiple_of(8), "a fatbin has an odd size");
         let records: String = part.sources.iter().map(|id| format!("&__fatbinwrap{id}, ")).collect();
         let (modules, room) = (part.modules.len(), part.sources.len() + 1);
         writeln!(
@@ -103,9 +137,8 @@ fn source(parts: &[Registered]) -> Result<String> {
             r#"static const Record *const sources{number}[] = {{{records}0}};
 static const void *source_code{number}[{room}];
 __attribute__((aligned(8), section(".nvFatBinSegment")))
-static const Record record{number} = {{{WRAPPER_MAGIC:#x}, 2, fatbinData + {offset}, source_code{number}}};"#
+static const Record record{number} = {{{WRAPPER_MAGIC:#x}, 2, fatbinData + {number}, source_code{number}}};"#
         )?;
-        offset += part.fatbin.len();
         for id in &part.modules {
             // Passing the id on keeps it, and the module's record, through --gc-sections.
             writeln!(
