@@ -149,6 +149,11 @@ pub fn is_cudald(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(is_copy) || path.canonicalize().is_ok_and(|real| real.ends_with("cudald"))
 }
 
+/// Whether `program` only leads to another, as a script, a link to ccache or a shim does.
+pub(crate) fn is_wrapper(program: &Path) -> bool {
+    may_call_back(program) || is_cudald(program)
+}
+
 /// Scripts and ccache's links look for a compiler on `PATH`, where they may find cudald again.
 fn may_call_back(program: &Path) -> bool {
     is_script(program) || program.canonicalize().is_ok_and(|real| is_launcher(real.as_os_str()))

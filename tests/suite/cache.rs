@@ -2,7 +2,7 @@
 
 use crate::device_link::{mains, vendor};
 use crate::engines::toolkit_with;
-use crate::harness::{Bench, Test, tests};
+use crate::harness::{Bench, Run, Test, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -217,6 +217,10 @@ fn compile_for(t: &Bench, numbers: &[u32]) -> String {
     gencode(numbers)
 }
 
+fn cubins_reused(traced: &Run) -> usize {
+    traced.stderr.lines().filter(|line| line.contains("cache: reusing") && line.ends_with(".cubin")).count()
+}
+
 fn a_new_architecture_redoes_no_other(t: &Bench) {
     compile_for(t, &[80, 90]);
     t.ok("cudald g++ k.o $CUDART");
@@ -233,7 +237,7 @@ fn a_second_architecture_gives_nvccs_bytes(t: &Bench) {
         let nvcc = format!("$TOOLKITS/{toolkit}/bin/nvcc -dlink k.o");
         t.ok(&format!("cudald {nvcc} {}; {nvcc} {flags} -o plain.o", gencode(&[80])));
         let run = t.ok(&format!("CUDALD_TRACE=debug cudald {nvcc} {flags} -o ours.o; cmp plain.o ours.o"));
-        assert_eq!(run.stderr.matches("cache: reusing").count(), reused, "{toolkit}");
+        assert_eq!(cubins_reused(&run), reused, "{toolkit}");
     }
 }
 
@@ -241,14 +245,14 @@ fn a_library_and_a_program_share_cubins(t: &Bench) {
     t.rdc("answer twice");
     let link = "nvcc -arch=sm_80 -dlink answer.o twice.o";
     t.ok(&format!("cudald {link}; {link} -Xcompiler -fPIC -o plain.o"));
-    t.ok(&format!("CUDALD_TRACE=debug cudald {link} -Xcompiler -fPIC -o ours.o; cmp plain.o ours.o"))
-        .says("cache: reusing");
+    let run = t.ok(&format!("CUDALD_TRACE=debug cudald {link} -Xcompiler -fPIC -o ours.o; cmp plain.o ours.o"));
+    assert_eq!(cubins_reused(&run), 1);
 }
 
 fn cubins_count_towards_the_limit(t: &Bench) {
     vendor(t);
     let files = "ls ~/.cache/cudald/intermediates-1 | wc -l";
-    assert_eq!(t.ok(&format!("{LINK}; {files}")).stdout, "1\n");
+    assert_eq!(t.ok(&format!("{LINK}; {files}")).stdout, "2\n", "a cubin and a stub");
     assert_eq!(t.ok(&format!("rm {ENTRIES}/*.o; CUDALD_CACHE_SIZE=1 {LINK}; {files}")).stdout, "0\n");
     assert_eq!(t.ok(&format!("{LINK}; cudald cache clear > /dev/null; {files}")).stdout, "0\n");
 }

@@ -26,6 +26,7 @@ mod promise;
 mod reports;
 mod resolution;
 mod size;
+mod stub;
 mod thin;
 
 fn main() {
@@ -35,6 +36,7 @@ fn main() {
         ("explanations", explanations::tests()),
         ("engines", engines::tests()),
         ("cache", cache::tests()),
+        ("stub", stub::tests()),
         ("nvcc", nvcc::tests()),
         ("check", check::tests()),
         ("reports", reports::tests()),

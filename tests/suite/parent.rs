@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         a_signal_reaches_the_build_once,
         job_tokens_go_back_on_a_signal: "pip-13.0",
+        only_a_rewritten_link_gets_a_tuned_heap,
         ignored_child_signal,
         log_that_cannot_grow,
         switches_are_off_when_they_say_so,
@@ -64,6 +65,20 @@ fn ignored_child_signal(t: &Bench) {
     let ignored =
         |launcher| t.ok(&format!("env --ignore-signal=CHLD {launcher} ./ld.probe -r SigIgn /proc/self/status")).stdout;
     assert_eq!(ignored("cudald"), ignored(""));
+}
+
+fn only_a_rewritten_link_gets_a_tuned_heap(t: &Bench) {
+    vendor(t);
+    t.ok("mkdir bin; printf '#!/bin/sh\\nenv > seen; exec ld.bfd \"$@\"\\n' > bin/ld; chmod +x bin/*");
+    let tunables = |variables: &str, more: &str| {
+        let link = "cudald g++ -Bbin main.o answer.o twice.o $CUDART";
+        t.ok(&format!("rm -f seen; {variables} {link} {more}; sed -n s/^GLIBC_TUNABLES=//p seen")).stdout
+    };
+    assert!(tunables("", "").starts_with("glibc.malloc."));
+    assert_eq!(tunables("GLIBC_TUNABLES=glibc.malloc.perturb=0", ""), "glibc.malloc.perturb=0\n");
+    assert_eq!(tunables("GLIBC_TUNABLES=", ""), "\n");
+    t.ok("nvcc -arch=sm_80 -Xcompiler -fPIC -dlink answer.o twice.o -o dlink.o");
+    assert_eq!(tunables("", "dlink.o"), "");
 }
 
 fn log_that_cannot_grow(t: &Bench) {

@@ -36,6 +36,7 @@ const SHARING: [(&str, [&str; 2], [&str; 2], &str); 7] = [
 pub fn tests() -> Vec<Test> {
     let mut all = tests![
         an_edit_links_one_part_again: "full",
+        an_edit_keeps_the_registration: "full",
         serves_nvccs_own_device_link: "conda-12.8",
         ptx_modules_compile_one_by_one: "full",
         what_else_a_helper_needs_stays_out: "conda-13.2",
@@ -142,6 +143,26 @@ fn an_edit_links_one_part_again(t: &Bench) {
     // Its callers have copies of the old code.
     t.nvcc_text("helper", &HELPER.replace("3 * x", "4 * x"), LTO);
     has_parts(&t.ok(&link), 3, 0);
+}
+
+/// A part that grows moves the fatbins behind it. Compiled in place, its module keeps its id.
+fn an_edit_keeps_the_registration(t: &Bench) {
+    let objects = independent(t, LTO);
+    let link = format!("{THIN} {objects} $CUDART");
+    for (round, counts) in [[1, 1], [30, 1], [30, 60]].into_iter().enumerate() {
+        for (name, count) in ["one", "two"].into_iter().zip(counts) {
+            let body = "*out = pure(*out) / out[1];".repeat(count);
+            t.write(
+                format!("{name}.cu"),
+                format!("{HEADER} extern \"C\" __global__ void {name}(int *out) {{ {body} }}"),
+            );
+            t.ok(&format!("rm {name}.o; nvcc {LTO} {name}.cu"));
+        }
+        let run = t.ok(&format!("CUDALD_TRACE=debug {link} -o app"));
+        run.says("cache: miss").check(run.stderr.contains(crate::stub::REUSED) == (round > 0), "edits reuse it");
+        t.load("app").expect("one two own", "sm_80");
+        t.ok(&format!("env -u HOME {link} -o uncached; cmp app uncached"));
+    }
 }
 
 fn serves_nvccs_own_device_link(t: &Bench) {

@@ -34,6 +34,7 @@ struct Guess {
     compiler: Option<OsString>,
     standard: Option<OsString>,
     is_shared: bool,
+    is_device_link: bool,
     host_options: Vec<OsString>,
     optimisation: Option<OsString>,
     macros: Vec<OsString>,
@@ -73,7 +74,7 @@ impl<'a> HeadStart<'a> {
 impl Guess {
     /// `None` for a part whose effect on the stub is not foreseen.
     fn add(&mut self, part: &Part) -> Option<()> {
-        use NvccOption::{Architecture, DeviceLink, ForwardsUnknown, LinkerOptions, Output, Threads};
+        use NvccOption::{Architecture, ForwardsUnknown, LinkerOptions, Output, Threads};
         let Kind::Option(name, value) = &part.kind else {
             return (part.kind == Kind::Input).then(|| self.nvlink_inputs.extend_from_slice(&part.args));
         };
@@ -81,6 +82,7 @@ impl Guess {
             ("l" | "L", _) => self.nvlink_inputs.extend(items(value).map(|item| prefixed(&format!("-{name}"), item))),
             ("ccbin", _) => self.compiler = Some(value.clone()),
             ("std", _) => self.standard = Some(prefixed("-std=", value)),
+            ("dlink", _) => self.is_device_link = true,
             ("shared", _) => self.is_shared = true,
             ("Xcompiler", _) => {
                 let words = value.to_str()?.split([',', ' ']).filter(|word| !word.is_empty());
@@ -92,7 +94,7 @@ impl Guess {
             }
             ("link" | "rdc" | "cudart" | "Wno-deprecated-gpu-targets", _) => {}
             _ => {
-                let is_idle = [Architecture, DeviceLink, ForwardsUnknown, LinkerOptions, Output, Threads];
+                let is_idle = [Architecture, ForwardsUnknown, LinkerOptions, Output, Threads];
                 return is_idle.contains(&part.option()?).then_some(());
             }
         }
@@ -118,11 +120,14 @@ impl Guess {
         stub.extend(cfg!(target_arch = "x86_64").then(|| "-m64".into()));
         stub.extend([toolkit.bin_dir().join("crt/link.stub").into(), "-o".into(), dir.join("early.o").into()]);
 
+        let mut fatbinary: Vec<_> = words("fatbinary -64").collect();
+        fatbinary.extend(self.is_device_link.then(|| "--cmdline=--compile-only  ".into()));
+        fatbinary.extend(["-link".into(), prefixed("--embedded-fatbin=", listing)]);
         let nvlink = ["nvlink".into(), prefixed("--register-link-binaries=", list)];
         Commands {
             settings: toolkit.environment(),
             nvlinks: vec![[&nvlink[..], &self.nvlink_inputs, &toolkit.words("LIBRARIES")].concat()],
-            fatbinary: words("fatbinary -64 -link").chain([prefixed("--embedded-fatbin=", listing)]).collect(),
+            fatbinary,
             stub,
         }
     }

@@ -5,6 +5,7 @@ use crate::layers::base::settings::Engine;
 use crate::layers::device::fatbin::{Fatbin, Kind};
 use crate::layers::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS};
 use crate::layers::formats::{Contents, Elf, File, Store};
+use crate::layers::host::{process, tool};
 use crate::layers::plan::{DeviceJob, Origin, Recipe};
 use crate::layers::toolkit::Toolkit;
 use crate::layers::toolkit::compiler::HostCompiler;
@@ -49,7 +50,7 @@ impl Key {
             return Ok(None);
         }
         let mut key = Self::new(job.toolkit);
-        key.add_program(&HostCompiler::for_target(job.target)?.program);
+        key.add_compiler(&HostCompiler::for_target(job.target)?.program, &[]);
         recipe.nvcc_command(job, Path::new("")).iter().for_each(|word| key.add(word.as_bytes()));
         for module in &job.modules {
             key.add(module.id);
@@ -67,7 +68,7 @@ impl Key {
     /// The commands that nvcc has listed, and the files that they open.
     fn of_commands(job: &DeviceJob, commands: &Commands) -> Option<Self> {
         let mut key = Self::new(job.toolkit);
-        key.add_program(&commands.program(commands.stub.first()?, Path::new(""))?);
+        key.add_compiler(&commands.program(commands.stub.first()?, Path::new(""))?, &commands.settings);
         let stub = &commands.stub[..commands.stub.len() - 1];
         key.add_words(commands.nvlinks.iter().flatten().chain(&commands.fatbinary).chain(stub));
         if commands.have_debug_stub() {
@@ -95,9 +96,18 @@ impl Key {
         self.0.update(&field.len().to_le_bytes()).update(field);
     }
 
+    /// A wrapper stays the same when the compiler behind it changes, so it is asked which that is.
+    pub(super) fn add_compiler(&mut self, program: &Path, environment: &[(OsString, OsString)]) {
+        self.add_program(program);
+        if tool::is_wrapper(program) {
+            let answer = process::ask(process::helper(program).arg("--version").envs(environment.iter().cloned()));
+            self.add(answer.map(|run| run.stdout).unwrap_or_default());
+        }
+    }
+
     /// Hashing all of nvlink would cost more than a cached link does. Its size and both of its
     /// ends, with the headers, symbols and section table, tell builds apart.
-    pub(super) fn add_program(&mut self, path: &Path) {
+    fn add_program(&mut self, path: &Path) {
         if let Ok(file) = File::open(path) {
             let (data, sample) = (file.data(), PROGRAM_SAMPLE.min(file.data().len()));
             self.add(data.len().to_le_bytes());

@@ -83,7 +83,7 @@ fn key(site: &Site, words: &[OsString], text: &[u8]) -> Option<Hash> {
         !INCIDENTAL.iter().chain(without_effect).any(|start| word.as_bytes().starts_with(start.as_bytes()))
     };
     let mut key = Key::new(site.toolkit);
-    key.add_program(&commands.program(command.first()?, site.cwd)?);
+    key.add_compiler(&commands.program(command.first()?, site.cwd)?, &commands.settings);
     key.add_words(command.iter().filter(counts));
     key.add_words(words.iter().filter(counts));
     key.add(text);
