@@ -29,22 +29,21 @@ int atexit(void (*)());
 extern const char fatbinData[];
 }
 asm(".pushsection .nv_fatbin, \"a\"\n.balign 8\nfatbinData:\n.popsection\n");
-namespace {
-template <int Number, int Modules> struct Part {
-  static void **&handle() { static void **handle; return handle; }
-  static void unregister() { __cudaUnregisterFatBinary(handle()); }
-  static void arrive(Callback callback, const Record *record, const Record *const *sources) {
-    static Callback callbacks[Modules];
-    static int arrived;
-    callbacks[arrived++] = callback;
-    if (arrived < Modules) return;
-    for (int i = 0; sources[i]; i++) record->sources[i] = sources[i]->code;
-    handle() = __cudaRegisterFatBinary((void *)record);
-    atexit(unregister);
-    for (int i = 0; i < Modules; i++) callbacks[i](handle());
-    __cudaRegisterFatBinaryEnd(handle());
-  }
+struct Part {
+  const Record *record, *const *sources;
+  Callback *callbacks;
+  void (*unregister)();
+  int modules, arrived;
+  void **handle;
 };
+static void arrive(Part *part, Callback callback) {
+  part->callbacks[part->arrived++] = callback;
+  if (part->arrived < part->modules) return;
+  for (int i = 0; part->sources[i]; i++) part->record->sources[i] = part->sources[i]->code;
+  part->handle = __cudaRegisterFatBinary((void *)part->record);
+  atexit(part->unregister);
+  for (int i = 0; i < part->modules; i++) part->callbacks[i](part->handle);
+  __cudaRegisterFatBinaryEnd(part->handle);
 }
 "#;
 
@@ -137,7 +136,11 @@ fn source(parts: &[Registered]) -> Result<String> {
             r#"static const Record *const sources{number}[] = {{{records}0}};
 static const void *source_code{number}[{room}];
 __attribute__((aligned(8), section(".nvFatBinSegment")))
-static const Record record{number} = {{{WRAPPER_MAGIC:#x}, 2, fatbinData + {number}, source_code{number}}};"#
+static const Record record{number} = {{{WRAPPER_MAGIC:#x}, 2, fatbinData + {number}, source_code{number}}};
+static Callback callbacks{number}[{modules}];
+static void unregister{number}();
+static Part part{number} = {{&record{number}, sources{number}, callbacks{number}, unregister{number}, {modules}}};
+static void unregister{number}() {{ __cudaUnregisterFatBinary(part{number}.handle); }}"#
         )?;
         for id in &part.modules {
             // Passing the id on keeps it, and the module's record, through --gc-sections.
@@ -147,7 +150,7 @@ static const Record record{number} = {{{WRAPPER_MAGIC:#x}, 2, fatbinData + {numb
 extern "C" void __cudaRegisterLinkedBinary{id}(Callback callback, void *, void *, void (*keep)(void *)) {{
   static const void *kept[] = {{id{id}, &__fatbinwrap{id}}};
   keep(kept);
-  Part<{number}, {modules}>::arrive(callback, &record{number}, sources{number});
+  arrive(&part{number}, callback);
 }}"#
             )?;
         }
