@@ -2,10 +2,12 @@
 
 use crate::layers::base::text::{os, show};
 use crate::layers::device::objects;
+use crate::layers::formats::archive_writer;
 use crate::layers::host::process;
 use crate::layers::plan::Step;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
+use std::io::{BufWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -19,6 +21,13 @@ pub(super) fn run(step: &Step, dir: &Path) -> Result<()> {
             Some(path) => symlink(&path, &dir.join(to)),
             None => write(&dir.join(to), source.data),
         },
+        Step::Bundle { members, to } => {
+            let write = || {
+                let mut out = BufWriter::new(fs::File::create(dir.join(to))?);
+                archive_writer::copy(&mut out, members).and_then(|()| out.flush())
+            };
+            write().with_context(|| format!("cannot write {}", show(dir.join(to))))
+        }
         Step::ExtractModule { module, to } => write(&dir.join(to), &objects::for_module(module)?),
         Step::Patch { file, patches, to } => {
             write(&dir.join(to), file.data())?;

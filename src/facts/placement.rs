@@ -5,13 +5,16 @@ use crate::layers::base::text::{base_name, path, show, unicode};
 use crate::layers::cmdline::{Entry, Flavor, Item, Name, State, is_system_input};
 use crate::layers::device::libraries::{self, CudaLibrary};
 use crate::layers::formats::names::{is_startup_file, is_system_file};
-use crate::layers::formats::{Contents, File};
-use crate::layers::plan::{Arg, Edit, Repair};
+use crate::layers::formats::{Contents, File, Source};
+use crate::layers::plan::{Arg, Artifact, Edit, Repair};
 use crate::layers::resolve::{Library, Resolution};
 use crate::layers::toolkit::install::distinct;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+/// This many members get one file together. GNU ld's time grows with the square of the files that it has open.
+const MANY_MEMBERS: usize = 100;
 
 /// `args`, read under `flags` and leaving the state as it was.
 pub(crate) fn under(flags: &[&str], args: Vec<OsString>) -> Vec<OsString> {
@@ -34,6 +37,19 @@ pub(crate) fn input_args(file: &File, state: State, keep: bool) -> Vec<OsString>
     let flags: Vec<_> = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
     let path = std::path::absolute(&file.path).unwrap_or_else(|_| file.path.clone());
     under(&flags, vec![path.into()])
+}
+
+/// The arguments that make a link take `members`, in this order.
+pub(crate) fn member_args<'a>(members: &[Source<'a>]) -> Vec<Arg<'a>> {
+    let of_one_archive = |members: &[Source<'a>]| -> Vec<Arg<'a>> {
+        if members.len() < MANY_MEMBERS {
+            return members.iter().map(|&member| Arg::Made(Artifact::extracted(member))).collect();
+        }
+        let archive = Arg::Made(Artifact::bundled(members[0].file, members.to_vec()));
+        vec!["--push-state".into(), "--whole-archive".into(), archive, "--pop-state".into()]
+    };
+    let is_same_archive = |a: &Source, b: &Source| a.member.is_some() && a.file.is(b.file);
+    members.chunk_by(is_same_archive).flat_map(of_one_archive).collect()
 }
 
 /// Plain arguments as an edit takes them.

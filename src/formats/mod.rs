@@ -1,6 +1,7 @@
 //! Reading the files of a link.
 
 pub(crate) mod archive;
+pub(crate) mod archive_writer;
 pub(crate) mod bitcode;
 pub(crate) mod elf;
 pub(crate) mod file;

@@ -7,7 +7,7 @@ use super::DeviceJob;
 use crate::layers::base::text::{base_name, os, path};
 use crate::layers::device::Module;
 use crate::layers::device::shrink::Policy;
-use crate::layers::formats::{File, Source};
+use crate::layers::formats::{File, Source, archive_writer};
 use std::ffi::OsString;
 use std::hash::{Hash, Hasher};
 use std::io;
@@ -33,6 +33,11 @@ pub(crate) enum Step<'a> {
     /// Gives an object or an archive member a file of its own.
     Extract {
         source: Source<'a>,
+        to: PathBuf,
+    },
+    /// Writes some members of one archive as an archive of their own.
+    Bundle {
+        members: Vec<Source<'a>>,
         to: PathBuf,
     },
     /// Writes one module of a file that holds more, as an object for nvlink.
@@ -96,6 +101,10 @@ fn files_of(source: &Source) -> Vec<PathBuf> {
     std::iter::once(source.file.name().to_owned()).chain(source.member.and_then(|_| source.own_path())).collect()
 }
 
+fn place_of<'a>(source: &Source<'a>) -> (&'a Path, Option<u64>) {
+    (&source.file.path, source.member.map(|member| member.offset))
+}
+
 impl<'a> Artifact<'a> {
     pub(crate) fn new(label: impl Into<PathBuf>, output: impl Into<PathBuf>, steps: Vec<Step<'a>>) -> Self {
         Self { label: label.into(), replaces: Vec::new(), steps, output: output.into(), prefix: "", prediction: None }
@@ -109,6 +118,12 @@ impl<'a> Artifact<'a> {
     /// An archive member as a file of its own.
     pub(crate) fn extracted(source: Source<'a>) -> Self {
         Self::renamed(source, file_name(source.name()))
+    }
+
+    /// Some members of the archive `file`, as an archive of the same name.
+    pub(crate) fn bundled(file: &File, members: Vec<Source<'a>>) -> Self {
+        let (name, replaces) = (file_name(base_name(&file.path)), members.iter().flat_map(files_of).collect());
+        Self { replaces, ..Self::new(file.name(), name.clone(), vec![Step::Bundle { members, to: name }]) }
     }
 
     /// The bytes of `source` under another name.
@@ -177,6 +192,11 @@ impl<'a> Artifact<'a> {
                 Some(path) if !source.file.is_artifact() => return File::open(&path).map(Some),
                 _ => Some(source.data.to_vec()),
             },
+            Some(Step::Bundle { members, .. }) => {
+                let mut archive = io::Cursor::new(Vec::new());
+                archive_writer::copy(&mut archive, members)?;
+                Some(archive.into_inner())
+            }
             Some(Step::Write { contents, .. }) => Some(contents.clone()),
             Some(Step::DeviceLink(job)) => Some(job.preview().map_err(io::Error::other)?),
             _ => self.prediction.clone(),
@@ -193,7 +213,8 @@ impl Hash for Step<'_> {
             Self::MakeDir(dir) => dir.hash(state),
             Self::Symlink { target, link } => (target, link).hash(state),
             Self::Write { contents, to } => (contents, to).hash(state),
-            Self::Extract { source, to } => (&source.file.path, source.member.map(|it| it.offset), to).hash(state),
+            Self::Extract { source, to } => (place_of(source), to).hash(state),
+            Self::Bundle { members, to } => (Vec::from_iter(members.iter().map(place_of)), to).hash(state),
             Self::ExtractModule { module, to } => (module.id, to).hash(state),
             Self::Patch { file, patches, to } => (&file.path, patches, to).hash(state),
             Self::Run { command, .. } => command.hash(state),

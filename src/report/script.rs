@@ -48,6 +48,11 @@ impl Script {
                 Some(path) => self.symlink(&path, &dir.join(to)),
                 None => format!("{} > {}", self.print_member(source), place(to)),
             }],
+            Step::Bundle { members, to } => {
+                let offsets: Vec<_> = members.iter().filter_map(|it| Some(it.member?.offset.to_string())).collect();
+                let archive = self.command(members.first().map(|member| &member.file.path));
+                vec![format!("cudald shrink --members={} -- {archive} {}", offsets.join(","), place(to))]
+            }
             Step::ExtractModule { module, to } => {
                 let words = [module.source.file.path.as_os_str(), os(module.id)];
                 vec![format!("cudald extract -- {} {}", self.command(words), place(to))]

@@ -1,13 +1,12 @@
 //! Writing a copy of an object or an archive with less device code.
 
-mod archive;
 mod object;
 
 use super::cache::Cache;
 use crate::layers::base::settings::Settings;
 use crate::layers::base::text::show;
 use crate::layers::device::module::{LINKED_CODE, MODULE_CODE};
-use crate::layers::formats::{Archive, Elf, File, Source, Store};
+use crate::layers::formats::{Archive, Elf, File, Source, Store, archive_writer};
 use crate::layers::plan::Shrinking;
 use anyhow::{Context, Result};
 use std::io::{BufWriter, Write};
@@ -62,7 +61,7 @@ pub(crate) fn run(input: &Path, shrinking: &Shrinking, output: &Path) -> Result<
         let mut out = BufWriter::new(std::fs::File::create(output)?);
         let shrunk = |source| object::shrunk(source, shrinking);
         match Archive::parse(file) {
-            Some(old) => archive::write(&mut out, &sources, &old.definitions(&store), shrunk)?,
+            Some(old) => archive_writer::write(&mut out, &sources, &old.definitions(&store), shrunk)?,
             None => shrunk(Source::whole(file))?.iter().try_for_each(|piece| out.write_all(piece))?,
         }
         anyhow::Ok(out.flush()?)

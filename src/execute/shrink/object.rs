@@ -3,18 +3,15 @@
 use crate::layers::device::fatbin::Fatbin;
 use crate::layers::device::module::{LINKED_CODE, MODULE_CODE};
 use crate::layers::device::shrink::{Entry, Policy, header_for};
+use crate::layers::formats::archive_writer::{Pieces, length_of};
 use crate::layers::formats::{Elf, Section, Source};
 use crate::layers::host::jobs::Workers;
 use crate::layers::plan::Shrinking;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, STT_SECTION, Sym64};
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::mem::offset_of;
-
-/// Parts of a file, mostly borrowed, so that no large object has to fit on the heap.
-pub(super) type Pieces<'a> = Vec<Cow<'a, [u8]>>;
 
 /// What follows a section moves by a multiple of this, and so stays aligned in the file.
 const FILE_ALIGNMENT: usize = 64;
@@ -79,10 +76,6 @@ fn repack<'a>(section: Section<'a>, policy: &Policy, is_unneeded: bool) -> io::R
         repacked.size += padded;
     }
     Ok(Some(repacked).filter(|repacked| repacked.size < section.data.len()))
-}
-
-pub(super) fn length_of(pieces: &Pieces) -> usize {
-    pieces.iter().map(|piece| piece.len()).sum()
 }
 
 /// Puts `sections` in place of the old ones. `None` if anything points into the middle of a fatbin.

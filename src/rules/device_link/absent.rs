@@ -7,12 +7,12 @@ use crate::layers::device::module::is_device_runtime;
 use crate::layers::device::registration::module_name;
 use crate::layers::facts::Context;
 use crate::layers::facts::advice::{self, LinkItems};
-use crate::layers::facts::placement::{args, input_args};
+use crate::layers::facts::placement::{args, input_args, member_args};
 use crate::layers::facts::supply::Kinds;
 use crate::layers::facts::survey::spare_modules;
 use crate::layers::formats::{Archive, File};
-use crate::layers::plan::{Arg, Artifact, Edit, LastingFix, Repair};
-use foldhash::{HashMap, HashSet};
+use crate::layers::plan::{Edit, LastingFix, Repair};
+use foldhash::HashMap;
 use serde_json::json;
 use std::cell::LazyCell;
 
@@ -36,9 +36,9 @@ pub(super) fn supply<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
         let (entry, state) = link.line.after(link.inputs.files[existing.unit.input].entry);
         let label = existing.unit.source.label();
         let (summary, evidence, with, lasting_fix) = if absent.iter().all(|id| spare.contains_key(id)) {
-            let mut seen = HashSet::default();
-            let sources: Vec<_> =
-                absent.iter().map(|id| spare[id]).filter(|source| seen.insert(source.data.as_ptr())).collect();
+            let mut sources: Vec<_> = absent.iter().map(|id| spare[id]).collect();
+            sources.sort_by_key(|source| (&source.file.path, source.member.map(|member| member.offset)));
+            sources.dedup_by(|a, b| a.is(b));
             let labels: Vec<_> = sources.iter().map(|source| source.label()).collect();
             (
                 format!(
@@ -46,7 +46,7 @@ pub(super) fn supply<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
                     brief_list(&labels)
                 ),
                 json!({ "device_link": label, "members": labels }),
-                sources.into_iter().map(|source| Arg::Made(Artifact::extracted(source))).collect(),
+                member_args(&sources),
                 LastingFix {
                     cmake: "let CMake do the device link (CUDA_RESOLVE_DEVICE_SYMBOLS), and link each module once"
                         .into(),

@@ -5,6 +5,7 @@ use crate::harness::{Bench, Test, on_each_linker, tests};
 
 mod deferred;
 mod lasting;
+mod members;
 mod stale;
 
 pub fn tests() -> Vec<Test> {
@@ -31,7 +32,7 @@ pub fn tests() -> Vec<Test> {
     ] {
         all.extend(on_each_linker(name, body));
     }
-    all.extend([deferred::tests(), lasting::tests(), stale::tests()].into_iter().flatten());
+    all.extend([deferred::tests(), lasting::tests(), members::tests(), stale::tests()].into_iter().flatten());
     all
 }
 

@@ -1,14 +1,20 @@
 //! Writing a GNU archive one member at a time, with the index of the archive that they came from.
 
-use super::object::{Pieces, length_of};
+use super::{Archive, Source, Store};
 use crate::layers::base::text::{base_name, path};
-use crate::layers::formats::Source;
-use anyhow::Result;
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, Seek, SeekFrom, Write};
 
 const MAGIC: &[u8] = b"!<arch>\n";
 const HEADER_SIZE: u64 = 60;
+
+/// Parts of a file, mostly borrowed, so that no large object has to fit on the heap.
+pub(crate) type Pieces<'a> = Vec<Cow<'a, [u8]>>;
+
+pub(crate) fn length_of(pieces: &Pieces) -> usize {
+    pieces.iter().map(|piece| piece.len()).sum()
+}
 
 /// Writes a member, and pads it to an even length.
 fn put(out: &mut impl Write, name: &str, pieces: &Pieces) -> io::Result<u64> {
@@ -20,12 +26,12 @@ fn put(out: &mut impl Write, name: &str, pieces: &Pieces) -> io::Result<u64> {
 }
 
 /// Writes `members`, each as `contents` gives it. `definitions` is their old index.
-pub(super) fn write<'a>(
+pub(crate) fn write<'a>(
     out: &mut (impl Write + Seek),
     members: &[Source<'a>],
     definitions: &[(&[u8], u64)],
     contents: impl Fn(Source<'a>) -> io::Result<Pieces<'a>>,
-) -> Result<()> {
+) -> io::Result<()> {
     let old_offset = |source: &Source| source.member.map_or(0, |member| member.offset);
     let mut places: HashMap<u64, u64> = members.iter().map(|source| (old_offset(source), 0)).collect();
     let definitions: Vec<_> = definitions.iter().filter(|(_, offset)| places.contains_key(offset)).collect();
@@ -50,4 +56,12 @@ pub(super) fn write<'a>(
     out.seek(SeekFrom::Start(MAGIC.len() as u64))?;
     put(out, "/SYM64/", &index(&places))?;
     Ok(())
+}
+
+/// Writes `members`, which are of one archive, as they are.
+pub(crate) fn copy(out: &mut (impl Write + Seek), members: &[Source]) -> io::Result<()> {
+    let store = Store::default();
+    let old = members.first().and_then(|member| Archive::parse(member.file));
+    let definitions = old.map(|old| old.definitions(&store)).unwrap_or_default();
+    write(out, members, &definitions, |member| Ok(vec![member.data.into()]))
 }
