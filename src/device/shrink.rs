@@ -5,6 +5,7 @@ use super::symbols::cubin_toolkit;
 use crate::layers::base::Arch;
 use std::io;
 use std::ops::Range;
+use zstd::zstd_safe::CParameter;
 
 /// Where a fatbin's header has the size of all its entries.
 const BODY_SIZE: Range<usize> = 8..16;
@@ -28,6 +29,8 @@ const FIRST_PTX_WITH_ZSTD: u64 = 9;
 /// The lowest levels whose results stay below the sizes that fatbinary reaches.
 const LZ4_LEVEL: i32 = 4;
 const ZSTD_LEVEL: i32 = 8;
+/// Level 10's search without its 20 MB of tables. It makes up for cudald's order of modules, which parts similar ones.
+const ZSTD_SEARCH: [CParameter; 2] = [CParameter::SearchLog(5), CParameter::WindowLog(22)];
 
 /// What to do with the fatbins of a link.
 #[derive(Clone, Debug, Default, Hash)]
@@ -118,7 +121,11 @@ impl Entry<'_> {
             _ => cubin_toolkit(self.payload).is_some_and(|release| release.major >= FIRST_WITH_ZSTD),
         };
         let (flag, payload) = match allows_zstd {
-            true => (FLAG_ZSTD, zstd::bulk::compress(self.payload, ZSTD_LEVEL)?),
+            true => {
+                let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+                ZSTD_SEARCH.into_iter().try_for_each(|parameter| compressor.set_parameter(parameter))?;
+                (FLAG_ZSTD, compressor.compress(self.payload)?)
+            }
             false => {
                 let mode = lz4::block::CompressionMode::HIGHCOMPRESSION(LZ4_LEVEL);
                 (FLAG_LZ4, lz4::block::compress(self.payload, Some(mode), false)?)
