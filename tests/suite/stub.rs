@@ -124,7 +124,8 @@ fn a_wrong_guess_changes_nothing(t: &Bench) {
 fn a_head_start_needs_a_slot_and_a_cache(t: &Bench) {
     t.rdc("answer twice");
     t.ok("mkfifo jobs");
-    for variables in ["MAKEFLAGS=-j1", "MAKEFLAGS='-j2 --jobserver-auth=fifo:jobs'", "HOME=", "CUDALD_ENGINE=nvcc"] {
+    let without_slot = ["MAKEFLAGS=-j1", "MAKEFLAGS='-j2 --jobserver-auth=fifo:jobs'"];
+    for variables in without_slot.into_iter().chain(["HOME=", "CUDALD_CACHE_SIZE=0", "CUDALD_ENGINE=nvcc"]) {
         t.ok("cudald cache clear");
         same_as_nvccs(t, variables, OBJECTS).does_not_say(EARLY);
     }

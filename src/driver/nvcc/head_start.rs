@@ -44,7 +44,8 @@ struct Guess {
 impl<'a> HeadStart<'a> {
     /// `None` unless cudald's engine is to do the device link, the lines are plain, and a core is free.
     pub(super) fn new(lines: [&NvccLine; 2], temporary: &Path, settings: &'a Settings) -> Option<Self> {
-        if settings.dry_run || settings.is_audit() || settings.engine().ok()? != Engine::Direct {
+        let is_cached = !settings.dry_run && !settings.is_audit() && settings.cache_size().ok()? > 0;
+        if !is_cached || settings.engine().ok()? != Engine::Direct {
             return None;
         }
         let mut guess = Guess::default();
