@@ -68,12 +68,19 @@ impl<'a, 'r> Context<'a, 'r> {
     }
 
     /// Whether a repair of registration may go ahead. A line that is changed anyway needs no proof.
+    /// Nor does a broken one, unless its output has shown that the fault lies elsewhere.
     pub(crate) fn may_mend_registration(&self) -> bool {
-        self.trials.is_broken || self.original != self.link.line.args || self.fails_to_register()
+        let is_suspect = self.trials.is_broken && !self.trial().is_some_and(|tried| tried.registers);
+        is_suspect || self.original != self.link.line.args || self.fails_to_register()
+    }
+
+    /// The linker's run of this very line, if there has been one.
+    fn trial(&self) -> Option<&'r TriedLink> {
+        self.trials.links.iter().find(|tried| tried.line == self.link.line.args)
     }
 
     fn tried(&self, doubt: Doubt) -> Option<&'r TriedLink> {
-        let tried = self.trials.links.iter().find(|tried| tried.line == self.link.line.args);
+        let tried = self.trial();
         if tried.is_none() {
             self.question.set(Some(doubt));
         }

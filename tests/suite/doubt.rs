@@ -87,6 +87,14 @@ fn module_that_only_dead_code_needs(t: &Bench) {
     t.fails(&format!("g++ -fuse-ld=bfd {link}")).says("__cudaRegisterLinkedBinary");
     t.ok(&format!("cudald g++ -fuse-ld=bfd {link}")).applies("device-link");
     t.load("app").expect("answer", "sm_80");
+
+    // That the trial leaves a name for the plug-in's host says nothing about registration.
+    t.write("plug.c", "int run(), cuCount(); int dead() { return run(); } int plug() { return cuCount(); }");
+    t.write("exports", "{ global: plug; local: *; };");
+    t.ok("gcc -O1 -fPIC -flto -c plug.c");
+    let link = "gcc -fuse-ld=mold -O1 -flto -shared -Wl,--version-script=exports plug.o libvendor.a -o plug.so";
+    t.leaves_alone(link, "plug.so");
+    t.ok("nm plug.so").says("cuCount").does_not_say("__cudaRegister");
 }
 
 fn look_alike_in_a_plug_in(t: &Bench) {
