@@ -2,7 +2,6 @@
 
 use crate::harness::{Bench, Run, Test, full_only, on_each_toolkit, tests};
 
-pub const REUSED: &str = "cache: reusing the registration stub";
 /// In the command that compiles a stub on a guess.
 const EARLY: &str = "/early.o";
 const OBJECTS: &str = "-arch=sm_80 answer.o twice.o";

@@ -159,7 +159,7 @@ fn an_edit_keeps_the_registration(t: &Bench) {
             t.ok(&format!("rm {name}.o; nvcc {LTO} {name}.cu"));
         }
         let run = t.ok(&format!("CUDALD_TRACE=debug {link} -o app"));
-        run.says("cache: miss").check(run.stderr.contains(crate::stub::REUSED) == (round > 0), "edits reuse it");
+        assert_eq!(run.says("cache: miss").stderr.matches(" parts.cpp ").count(), usize::from(round == 0));
         t.load("app").expect("one two own", "sm_80");
         t.ok(&format!("env -u HOME {link} -o uncached; cmp app uncached"));
     }

@@ -80,7 +80,7 @@ pub(super) fn link(site: &Site, job: &DeviceJob, evidence: &mut Evidence) -> Res
     let assembled = thin.assemble()?;
     let linked = thin.link_parts(&thin.nodes(is_lto)?)?;
     site.progress.begin("packing the parts", 0);
-    let object = registration::object(site, &linked.parts)?;
+    let object = registration::object(site, &linked.parts, &linked.fatbins)?;
     verify(job, &object)?;
 
     let reused = if is_lto {

@@ -5,7 +5,7 @@ use super::super::site::replace;
 use super::super::stub::EMBEDDED;
 use super::commands::{PartOptions, Template};
 use super::partition::{Node, Part, Partition};
-use super::registration::Registered;
+use super::registration::{self, Registered};
 use super::summary::Kind;
 use super::{Thin, check_success};
 use crate::layers::base::text::{demangle, os, prefixed};
@@ -29,6 +29,7 @@ const MAX_THREADS: usize = 16;
 
 pub(super) struct LinkedParts {
     pub parts: Vec<Registered>,
+    pub fatbins: Vec<Vec<u8>>,
     /// For each part, whether all its cubins came from the cache.
     pub reused: Vec<bool>,
     pub reasons: Vec<String>,
@@ -61,7 +62,8 @@ impl Thin<'_, '_> {
             users.iter().for_each(|&user| partition.merge(user, users[0], || "nvlink gave cudadevrt to both".into()));
             if partition.reasons.len() == merged_before {
                 return Ok(LinkedParts {
-                    parts: self.pack(&parts, &runtimes, &partition)?,
+                    parts: self.registered(&parts, &runtimes, &partition),
+                    fatbins: self.pack(parts.len())?,
                     reused: parts.iter().map(|part| !compiled.contains(&part.modules)).collect(),
                     reasons: partition.reasons,
                     messages: outcomes.into_iter().flatten().flat_map(|run| run.messages).collect(),
@@ -97,11 +99,20 @@ impl Thin<'_, '_> {
             }
         }
         tasks.sort_by_key(|(size, ..)| std::cmp::Reverse(*size));
-        let (site, threads) = (self.site, Vec::from_iter(tasks.iter().map(|(_, _, threads, _)| *threads)));
+        let (site, mut threads) = (self.site, Vec::from_iter(tasks.iter().map(|(_, _, threads, _)| *threads)));
         site.progress.begin("compiling parts", tasks.len());
-        let results = Workers::acquire(threads.iter().sum()).map_weighted(&threads, |index| tasks[index].3.run(site));
+        // The first worker to fall idle compiles into the cache the registration for parts without cudadevrt.
+        threads.extend((site.cache.is_some() && site.commands.have_cacheable_stub()).then_some(1));
+        let likely = self.registered(parts, &vec![None; parts.len()], partition);
+        let results = Workers::acquire(threads.iter().sum()).map_weighted(&threads, |index| {
+            let outcome = tasks.get(index).map(|(.., nvlink)| nvlink.run(site));
+            if outcome.is_none() {
+                let _ = registration::compile(site, &likely);
+            }
+            outcome
+        });
         let mut outcomes: Vec<_> = parts.iter().map(|_| Vec::new()).collect();
-        for ((_, number, ..), result) in tasks.iter().zip(results) {
+        for ((_, number, ..), result) in tasks.iter().zip(results.into_iter().flatten()) {
             outcomes[*number].push(result?);
         }
         Ok(outcomes)
@@ -150,8 +161,8 @@ impl Thin<'_, '_> {
         Ok(())
     }
 
-    /// Has fatbinary pack each part's cubins. `runtimes` has the id of cudadevrt's module for the part that holds it.
-    fn pack(&self, parts: &[Part], runtimes: &[Option<String>], partition: &Partition) -> Result<Vec<Registered>> {
+    /// Has fatbinary pack each part's cubins.
+    fn pack(&self, parts: usize) -> Result<Vec<Vec<u8>>> {
         let site = self.site;
         let fatbin_file = |number| site.own_file(format!("part{number}.fatbin"));
         let command = |number| -> Vec<OsString> {
@@ -164,10 +175,16 @@ impl Thin<'_, '_> {
             let words = replace(&site.commands.fatbinary, EMBEDDED, "--create=", &fatbin_file(number));
             words.into_iter().map(|word| for_part(&word).unwrap_or(word)).collect()
         };
-        let commands: Vec<_> = (0..parts.len()).map(command).collect();
-        let runs = Workers::acquire(parts.len()).map(parts.len(), |number| site.run_ok(&commands[number]).map(drop));
-        runs.into_iter().collect::<Result<()>>()?;
+        let commands: Vec<_> = (0..parts).map(command).collect();
+        let pack = |number: usize| {
+            site.run_ok(&commands[number])?;
+            Ok(fs::read(site.cwd.join(fatbin_file(number)))?)
+        };
+        Workers::acquire(parts).map(parts, pack).into_iter().collect()
+    }
 
+    /// `runtimes` has the id of cudadevrt's module for the part that holds it.
+    fn registered(&self, parts: &[Part], runtimes: &[Option<String>], partition: &Partition) -> Vec<Registered> {
         let id = |module: usize| String::from_utf8_lossy(self.modules[module].id).into_owned();
         let in_parts: HashSet<_> = parts.iter().flat_map(|part| &part.modules).collect();
         let runtime = runtimes.iter().flatten().next();
@@ -177,11 +194,10 @@ impl Thin<'_, '_> {
             let closure = partition.closure(part);
             let needs_runtime =
                 runtimes[number].is_some() || closure.iter().any(|&module| partition.may_need_runtime(module));
-            Ok(Registered {
-                fatbin: fs::read(site.cwd.join(fatbin_file(number)))?,
+            Registered {
                 modules: part.modules.iter().copied().chain(idle).map(id).chain(runtimes[number].clone()).collect(),
                 sources: closure.into_iter().map(id).chain(runtime.filter(|_| needs_runtime).cloned()).collect(),
-            })
+            }
         };
         parts.iter().enumerate().map(registered).collect()
     }

@@ -47,9 +47,8 @@ static void arrive(Part *part, Callback callback) {
 }
 "#;
 
-/// A linked part. Modules go by their ids.
+/// How a part registers. Modules go by their ids.
 pub(super) struct Registered {
-    pub fatbin: Vec<u8>,
     /// The modules that register with it.
     pub modules: Vec<String>,
     /// Those from which the driver links it anew, for a GPU that the fatbin does not serve.
@@ -73,28 +72,33 @@ pub(super) fn check_form(site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// Compiles the registration as the toolkit's stub would be compiled, and puts the fatbins in.
-pub(super) fn object(site: &Site, parts: &[Registered]) -> Result<Vec<u8>> {
+/// The registration of `parts` with their `fatbins` in it.
+pub(super) fn object(site: &Site, parts: &[Registered], fatbins: &[Vec<u8>]) -> Result<Vec<u8>> {
+    let mut compiled = compile(site, parts)?;
+    let size = point_at_fatbins(&mut compiled, fatbins)?;
+    with_fatbin(&compiled, size, |object| {
+        fatbins.iter().for_each(|fatbin| object.extend_from_slice(fatbin));
+        Ok(())
+    })
+}
+
+/// Compiles the registration as the toolkit's stub would be compiled, unless the cache has it.
+pub(super) fn compile(site: &Site, parts: &[Registered]) -> Result<Vec<u8>> {
     let source = source(parts)?;
-    let mut compiled = stub::reuse_or_compile(site, &[], source.as_bytes(), || {
+    stub::reuse_or_compile(site, &[], source.as_bytes(), || {
         let file = site.own_file("parts.cpp");
         fs::write(site.cwd.join(&file), &source)?;
         let mut command = site.commands.stub.clone();
         let place = command.len() - 3;
         command.splice(place..=place, ["-w".into(), file.into()]);
         Ok(command)
-    })?;
-    let size = point_at_fatbins(&mut compiled, parts)?;
-    with_fatbin(&compiled, size, |object| {
-        parts.iter().for_each(|part| object.extend_from_slice(&part.fatbin));
-        Ok(())
     })
 }
 
 /// The source has each part's number in place of its fatbin's offset, which every edit would change.
 /// This puts the offsets in, and returns the size of all fatbins.
-fn point_at_fatbins(object: &mut [u8], parts: &[Registered]) -> Result<usize> {
-    ensure!(parts.iter().all(|part| part.fatbin.len().is_multiple_of(8)), "a fatbin has an odd size");
+fn point_at_fatbins(object: &mut [u8], fatbins: &[Vec<u8>]) -> Result<usize> {
+    ensure!(fatbins.iter().all(|fatbin| fatbin.len().is_multiple_of(8)), "a fatbin has an odd size");
     let elf = Elf::parse(object).context("the compiled registration stub is not an object")?;
     let [code, records] = [LINKED_CODE, WRAPPERS].map(|name| elf.section(name).map(|section| section.index));
     let mut addends = Vec::new();
@@ -108,15 +112,15 @@ fn point_at_fatbins(object: &mut [u8], parts: &[Registered]) -> Result<usize> {
         }
     }
     addends.sort_unstable();
-    let numbers = (0..parts.len() as i64).map(Some);
+    let numbers = (0..fatbins.len() as i64).map(Some);
     ensure!(
         addends.iter().map(|(number, _)| *number).eq(numbers),
         "the compiled registration stub has an unknown form"
     );
     let mut offset = 0;
-    for ((_, field), part) in addends.into_iter().zip(parts) {
+    for ((_, field), fatbin) in addends.into_iter().zip(fatbins) {
         object[field..][..8].copy_from_slice(&(offset as u64).to_le_bytes());
-        offset += part.fatbin.len();
+        offset += fatbin.len();
     }
     Ok(offset)
 }
