@@ -17,11 +17,11 @@ use std::path::{Path, PathBuf};
 const MANY_MEMBERS: usize = 100;
 
 /// `args`, read under `flags` and leaving the state as it was.
-pub(crate) fn under(flags: &[&str], args: Vec<OsString>) -> Vec<OsString> {
+pub(crate) fn under<T: From<&'static str>>(flags: &[&'static str], args: Vec<T>) -> Vec<T> {
     if flags.is_empty() {
         return args;
     }
-    let opening = ["--push-state"].iter().chain(flags).map(OsString::from);
+    let opening = ["--push-state"].iter().chain(flags).copied().map(T::from);
     opening.chain(args).chain(["--pop-state".into()]).collect()
 }
 
@@ -45,8 +45,7 @@ pub(crate) fn member_args<'a>(members: &[Source<'a>]) -> Vec<Arg<'a>> {
         if members.len() < MANY_MEMBERS {
             return members.iter().map(|&member| Arg::Made(Artifact::extracted(member))).collect();
         }
-        let archive = Arg::Made(Artifact::bundled(members[0].file, members.to_vec()));
-        vec!["--push-state".into(), "--whole-archive".into(), archive, "--pop-state".into()]
+        under(&["--whole-archive"], vec![Arg::Made(Artifact::bundled(members[0].file, members.to_vec()))])
     };
     let is_same_archive = |a: &Source, b: &Source| a.member.is_some() && a.file.is(b.file);
     members.chunk_by(is_same_archive).flat_map(of_one_archive).collect()

@@ -6,7 +6,7 @@ use super::{Elf, File, FileKind, Store};
 use crate::layers::base::text::{base_name, os, path, show};
 use foldhash::HashSet;
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// A parsed archive. Parsing reads only the first headers.
 #[derive(Clone, Copy)]
@@ -75,6 +75,11 @@ impl<'a> Source<'a> {
     /// Where the bytes start in [`Self::file`]. A thin archive's member has no such place.
     pub fn offset(&self) -> usize {
         self.data.as_ptr().addr().wrapping_sub(self.file.data().as_ptr().addr())
+    }
+
+    /// The path of its file and the offset of its member, to sort or hash it by.
+    pub(crate) fn place(&self) -> (&'a Path, Option<u64>) {
+        (&self.file.path, self.member.map(|member| member.offset))
     }
 
     /// Whether both are the same bytes of the same file.

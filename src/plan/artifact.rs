@@ -101,10 +101,6 @@ fn files_of(source: &Source) -> Vec<PathBuf> {
     std::iter::once(source.file.name().to_owned()).chain(source.member.and_then(|_| source.own_path())).collect()
 }
 
-fn place_of<'a>(source: &Source<'a>) -> (&'a Path, Option<u64>) {
-    (&source.file.path, source.member.map(|member| member.offset))
-}
-
 impl<'a> Artifact<'a> {
     pub(crate) fn new(label: impl Into<PathBuf>, output: impl Into<PathBuf>, steps: Vec<Step<'a>>) -> Self {
         Self { label: label.into(), replaces: Vec::new(), steps, output: output.into(), prefix: "", prediction: None }
@@ -213,8 +209,8 @@ impl Hash for Step<'_> {
             Self::MakeDir(dir) => dir.hash(state),
             Self::Symlink { target, link } => (target, link).hash(state),
             Self::Write { contents, to } => (contents, to).hash(state),
-            Self::Extract { source, to } => (place_of(source), to).hash(state),
-            Self::Bundle { members, to } => (Vec::from_iter(members.iter().map(place_of)), to).hash(state),
+            Self::Extract { source, to } => (source.place(), to).hash(state),
+            Self::Bundle { members, to } => (Vec::from_iter(members.iter().map(Source::place)), to).hash(state),
             Self::ExtractModule { module, to } => (module.id, to).hash(state),
             Self::Patch { file, patches, to } => (&file.path, patches, to).hash(state),
             Self::Run { command, .. } => command.hash(state),

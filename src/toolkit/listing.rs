@@ -118,6 +118,19 @@ impl Listing {
     }
 }
 
+/// The options that nvcc always gives the stub's compiler, for fatbinary's `listing` and nvlink's list of `modules`.
+pub(crate) fn stub_options(listing: &Path, modules: &Path) -> impl Iterator<Item = OsString> + use<> {
+    let file = |option: &str, file: &Path| [option.as_ref(), file.as_os_str(), os(b"")].join(os(b"\""));
+    let fixed = [
+        "-I.",
+        "-D__NV_EXTRA_INITIALIZATION=",
+        "-D__NV_EXTRA_FINALIZATION=",
+        "-D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__",
+    ];
+    let files = [file("-DFATBINFILE=", listing), file("-DREGISTERLINKBINARYFILE=", modules)];
+    files.into_iter().chain(fixed.map(OsString::from))
+}
+
 /// The words of a command; `None` if the shell would do more with it than split it.
 fn words(command: &OsStr) -> Option<Vec<OsString>> {
     let text = command.to_str()?;

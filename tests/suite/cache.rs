@@ -34,7 +34,7 @@ fn outcome(t: &Bench, script: &str) -> String {
 }
 
 /// Compiled in place, since a module's id depends on the path of its source.
-fn compile_answer(t: &Bench, flags: &str, host_code: &str) {
+pub fn compile_answer(t: &Bench, flags: &str, host_code: &str) {
     t.ok(&format!("cp $PROJECT/tests/cuda/{{answer.cu,report.h}} .; echo '{host_code}' >> answer.cu"));
     t.ok(&format!("nvcc -dc -arch=sm_80 {flags} answer.cu; ar rcs libvendor.a answer.o"));
 }

@@ -30,16 +30,11 @@ fn stubs_compiled(traced: &Run) -> usize {
     traced.stderr.lines().filter(|line| line.contains("ran in") && line.contains("link.stub")).count()
 }
 
-/// In place, since a module's id depends on the path of its source.
-fn compile(t: &Bench, start: u32) {
-    t.ok(&format!("cp $PROJECT/tests/cuda/{{answer.cu,report.h}} .; nvcc -dc -arch=sm_80 -DSTART={start} answer.cu"));
-}
-
 fn an_edited_kernel_keeps_its_stub(t: &Bench) {
     crate::device_link::vendor(t);
     let link = "cudald g++ main.o answer.o twice.o $CUDART";
     for (start, compiles) in [(1, 1), (2, 0)] {
-        compile(t, start);
+        crate::cache::compile_answer(t, &format!("-DSTART={start}"), "");
         assert_eq!(stubs_compiled(same_as_nvccs(t, "", OBJECTS).says("cache: miss")), compiles);
         assert_eq!(stubs_compiled(t.ok(&format!("CUDALD_TRACE=debug {link} -o app")).says("cache: miss")), compiles);
         t.ok(&format!("env -u HOME {link} -o uncached; cmp app uncached"));

@@ -11,7 +11,7 @@ use crate::layers::formats::Store;
 use crate::layers::host::jobs::Workers;
 use crate::layers::rules::nvcc_arguments::Modules;
 use crate::layers::toolkit::Toolkit;
-use crate::layers::toolkit::listing::Commands;
+use crate::layers::toolkit::listing::{Commands, stub_options};
 use anyhow::{Result, ensure};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -105,16 +105,12 @@ impl Guess {
     fn commands(&self, toolkit: &Toolkit, dir: &Path) -> Commands {
         let words = |text: &'static str| text.split(' ').map(OsString::from);
         let [listing, list] = ["early.fatbin.c", "early.reg.c"].map(|name| dir.join(name));
-        let quoted = |file: &Path| [os(b""), file.as_os_str(), os(b"")].join(os(b"\""));
         let compiler = self.compiler.clone().or_else(|| variable("NVCC_CCBIN"));
         let mut stub = vec![compiler.unwrap_or("gcc".into())];
         stub.extend(self.standard.clone());
         stub.extend(words("-pipe -c -x c++"));
         stub.extend(self.is_shared.then(|| "-fPIC".into()));
-        stub.push(prefixed("-DFATBINFILE=", quoted(&listing)));
-        stub.push(prefixed("-DREGISTERLINKBINARYFILE=", quoted(&list)));
-        stub.extend(words("-I. -D__NV_EXTRA_INITIALIZATION= -D__NV_EXTRA_FINALIZATION="));
-        stub.push("-D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__".into());
+        stub.extend(stub_options(&listing, &list));
         stub.extend(self.host_options.iter().chain(&self.optimisation).cloned());
         stub.extend(["INCLUDES", "SYSTEM_INCLUDES"].iter().flat_map(|name| toolkit.words(name)));
         stub.extend_from_slice(&self.macros);

@@ -5,7 +5,7 @@ use crate::layers::base::{Arch, Version};
 use crate::layers::host::Target;
 use crate::layers::plan::recipe::{DEVICE_RUNTIME, OUTPUT, TOOLKIT, input_name, toolkit_root};
 use crate::layers::plan::{DeviceJob, Recipe};
-use crate::layers::toolkit::listing::Commands;
+use crate::layers::toolkit::listing::{Commands, stub_options};
 use anyhow::{Context, Result};
 use std::env::consts::ARCH;
 use std::ffi::OsString;
@@ -93,17 +93,8 @@ impl Shortcut<'_, '_> {
         let source: PathBuf = self.job.toolkit.bin_dir().join("crt/link.stub");
         anyhow::ensure!(source.is_file(), "it has no crt/link.stub");
         let mut args = vec![self.host_compiler.into()];
-        args.extend(words([
-            "-c",
-            "-xc++",
-            "-DFATBINFILE=\"fatbin.c\"",
-            "-DREGISTERLINKBINARYFILE=\"modules.c\"",
-            "-D__NV_EXTRA_INITIALIZATION=",
-            "-D__NV_EXTRA_FINALIZATION=",
-            "-D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__",
-            "-I.",
-            "-pipe",
-        ]));
+        args.extend(words(["-c", "-xc++", "-pipe"]));
+        args.extend(stub_options("fatbin.c".as_ref(), "modules.c".as_ref()));
         args.extend(self.recipe.host_flags().iter().map(OsString::from));
         args.extend(self.profile_words("INCLUDES"));
         args.extend([self.relocate(source.into()), "-o".into(), OUTPUT.into()]);

@@ -10,7 +10,7 @@ use crate::layers::facts::advice::{self, LinkItems};
 use crate::layers::facts::placement::{args, input_args, member_args};
 use crate::layers::facts::supply::Kinds;
 use crate::layers::facts::survey::spare_modules;
-use crate::layers::formats::{Archive, File};
+use crate::layers::formats::{Archive, File, Source};
 use crate::layers::plan::{Edit, LastingFix, Repair};
 use foldhash::HashMap;
 use serde_json::json;
@@ -37,7 +37,7 @@ pub(super) fn supply<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
         let label = existing.unit.source.label();
         let (summary, evidence, with, lasting_fix) = if absent.iter().all(|id| spare.contains_key(id)) {
             let mut sources: Vec<_> = absent.iter().map(|id| spare[id]).collect();
-            sources.sort_by_key(|source| (&source.file.path, source.member.map(|member| member.offset)));
+            sources.sort_by_key(Source::place);
             sources.dedup_by(|a, b| a.is(b));
             let labels: Vec<_> = sources.iter().map(|source| source.label()).collect();
             (
