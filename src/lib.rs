@@ -8,20 +8,44 @@
 
 #![warn(unreachable_pub)]
 
-// The released paths below, such as `cudald::plan`, take the names of some layers. So the layers
-// get a module of their own, and `path` keeps their folders in `src`.
-mod compat;
-#[path = "layers.rs"]
-mod layers;
+// The layers, lowest first. Each imports only from those before it.
+mod base;
+
+mod formats;
+
+mod host;
+
+mod cmdline;
+
+mod device;
+
+mod toolkit;
+
+mod resolve;
+
+mod plan;
+
+mod facts;
+
+mod report;
+
+mod rules;
+
+mod execute;
+
+mod check;
+
+mod driver;
+
+mod cli;
 
 #[doc(hidden)]
-pub use compat::{cuda, execute, frontend, inputs, plan, report, resolve, rules, settings, text};
+pub mod testing;
 
 use anyhow::Result;
-use layers::base::settings::Settings;
-use layers::driver::{self, Invocation};
-use layers::host::{process::CannotRun, signals};
-use layers::{cli, report::emit, report::trace};
+use base::settings::Settings;
+use driver::Invocation;
+use host::process::CannotRun;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -30,11 +54,12 @@ const NOT_FOUND: u8 = 127;
 
 /// Runs cudald with `argv`. Returns only if no real tool takes over.
 pub fn run(argv: Vec<OsString>) -> ExitCode {
-    signals::prepare();
-    trace::start();
-    dispatch(argv, Settings::from_environment()).unwrap_or_else(|error| {
+    host::signals::prepare();
+    let settings = Settings::from_environment();
+    report::trace::start(&settings);
+    dispatch(argv, settings).unwrap_or_else(|error| {
         let status = if error.is::<CannotRun>() { NOT_FOUND } else { 1 };
-        emit(&error.into());
+        report::emit(&error.into());
         ExitCode::from(status)
     })
 }

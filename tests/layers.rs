@@ -1,4 +1,4 @@
-//! The layers of `src`: a folder imports only from those above it in `src/layers.rs`.
+//! The layers of `src`: a folder imports only from those before it in `src/lib.rs`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,8 +24,8 @@ fn src() -> PathBuf {
 }
 
 fn layers() -> Vec<String> {
-    let list = fs::read_to_string(src().join("layers.rs")).unwrap();
-    list.lines().filter_map(|line| Some(line.strip_prefix("pub(crate) mod ")?.strip_suffix(';')?.to_owned())).collect()
+    let list = fs::read_to_string(src().join("lib.rs")).unwrap();
+    list.lines().filter_map(|line| Some(line.strip_prefix("mod ")?.strip_suffix(';')?.to_owned())).collect()
 }
 
 /// Each file of a layer, relative to `src`, with its code.
@@ -43,8 +43,7 @@ fn forbidden_imports(file: &Path, code: &str, allowed: &[String]) -> Vec<String>
     let first_words = |text: &str| {
         text.chars().take_while(|&letter| letter.is_alphanumeric() || "_:".contains(letter)).collect::<String>()
     };
-    let is_allowed =
-        |path: &String| allowed.iter().any(|layer| format!("{path}::").starts_with(&format!("layers::{layer}::")));
+    let is_allowed = |path: &String| allowed.iter().any(|layer| format!("{path}::").starts_with(&format!("{layer}::")));
     let mut found: Vec<_> = code.split("crate::").skip(1).map(first_words).filter(|path| !is_allowed(path)).collect();
     // Enough `super`s leave the layer too. A file's test module needs one more.
     let depth = file.components().count() - usize::from(file.ends_with("mod.rs"));
@@ -71,13 +70,8 @@ fn no_import_points_upwards() {
 #[test]
 fn an_upward_import_is_found() {
     let (file, allowed) = (Path::new("base/text.rs"), ["base".to_owned()]);
-    assert!(forbidden_imports(file, "use crate::layers::base::Arch; use super::Version;", &allowed).is_empty());
-    for code in [
-        "use crate::layers::plan::Plan;",
-        "use crate::layers::{base, plan};",
-        "crate::plan::Plan",
-        "super::super::plan",
-    ] {
+    assert!(forbidden_imports(file, "use crate::base::Arch; use super::Version;", &allowed).is_empty());
+    for code in ["use crate::plan::Plan;", "use crate::{base, plan};", "crate::plan::Plan", "super::super::plan"] {
         assert_eq!(forbidden_imports(file, code, &allowed).len(), 1, "{code}");
     }
 }
@@ -86,7 +80,7 @@ fn an_upward_import_is_found() {
 fn every_folder_is_a_layer() {
     let entries = fs::read_dir(src()).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
     let mut folders: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
-    let mut expected = [layers(), vec!["compat".into()]].concat();
+    let mut expected = layers();
     folders.sort();
     expected.sort();
     assert_eq!(folders, expected);

@@ -1,9 +1,9 @@
 #![no_main]
 
-use cudald::frontend::LinkLine;
-use cudald::frontend::driver_line::DriverLine;
-use cudald::frontend::nvcc_line::NvccLine;
-use cudald::resolve::Flavor;
+use cudald::testing::DriverLine;
+use cudald::testing::Flavor;
+use cudald::testing::LinkLine;
+use cudald::testing::nvcc_line::NvccLine;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 

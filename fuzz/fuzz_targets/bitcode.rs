@@ -1,6 +1,6 @@
 #![no_main]
 
-use cudald::inputs::{Contents, File};
+use cudald::testing::{Contents, File};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let path = std::env::temp_dir().join(format!("fuzz-bitcode-{}", std::process::id()));

@@ -1,16 +1,16 @@
 #![no_main]
 
-use cudald::cuda::fatbin::Fatbin;
-use cudald::cuda::module::{common_targets, device_linked_fatbins};
-use cudald::cuda::registration::{Participant, module_name};
-use cudald::cuda::symbols::DeviceSymbols;
-use cudald::inputs::Elf;
+use cudald::testing::DeviceSymbols;
+use cudald::testing::Elf;
+use cudald::testing::fatbin::Fatbin;
+use cudald::testing::module::{common_targets, device_linked_fatbins};
+use cudald::testing::registration::{LinkedFile, module_name};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut fatbins: Vec<_> = Fatbin::all_in(data).collect();
     if let Some(elf) = Elf::parse(data) {
         fatbins.extend(device_linked_fatbins(elf));
-        Participant::of(elf).holds.into_iter().map(module_name).for_each(drop);
+        LinkedFile::of(elf).holds.into_iter().map(module_name).for_each(drop);
         elf.symbols().for_each(drop);
         elf.dynamic();
     }

@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    let _ = cudald::inputs::script::parse(text);
+    let _ = cudald::testing::script::parse(text);
 });

@@ -1,6 +1,6 @@
 #![no_main]
 
-use cudald::frontend::response::{Dialect, join, split};
+use cudald::testing::response::{Dialect, join, split};
 use std::os::unix::ffi::OsStrExt;
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {

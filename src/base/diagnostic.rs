@@ -5,7 +5,7 @@ use std::fmt;
 
 /// How much a finding matters. An error stops the link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Severity {
+pub(crate) enum Severity {
     Note,
     Warning,
     Error,
@@ -13,7 +13,7 @@ pub enum Severity {
 
 /// One finding.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Diagnostic {
+pub(crate) struct Diagnostic {
     pub severity: Severity,
     pub message: String,
     pub details: Vec<String>,
@@ -23,47 +23,47 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    pub fn new(severity: Severity, message: impl Into<String>) -> Self {
+    pub(crate) fn new(severity: Severity, message: impl Into<String>) -> Self {
         Self { severity, message: message.into(), details: Vec::new(), help: Vec::new(), only_on_failure: false }
     }
 
-    pub fn error(message: impl Into<String>) -> Self {
+    pub(crate) fn error(message: impl Into<String>) -> Self {
         Self::new(Severity::Error, message)
     }
 
-    pub fn warning(message: impl Into<String>) -> Self {
+    pub(crate) fn warning(message: impl Into<String>) -> Self {
         Self::new(Severity::Warning, message)
     }
 
     /// An explanation to print after the linker's own error.
-    pub fn on_failure(message: impl Into<String>) -> Self {
+    pub(crate) fn on_failure(message: impl Into<String>) -> Self {
         Self { only_on_failure: true, ..Self::error(message) }
     }
 
     /// Adds a line of evidence.
-    pub fn detail(self, line: impl Into<String>) -> Self {
+    pub(crate) fn detail(self, line: impl Into<String>) -> Self {
         self.details([line.into()])
     }
 
     /// Adds lines of evidence.
-    pub fn details(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+    pub(crate) fn details(mut self, lines: impl IntoIterator<Item = String>) -> Self {
         self.details.extend(lines);
         self
     }
 
     /// Adds a line of advice.
-    pub fn help(mut self, line: impl Into<String>) -> Self {
+    pub(crate) fn help(mut self, line: impl Into<String>) -> Self {
         self.help.push(line.into());
         self
     }
 
     /// Whether it keeps the linker from running.
-    pub fn stops_link(&self) -> bool {
+    pub(crate) fn stops_link(&self) -> bool {
         self.severity == Severity::Error && !self.only_on_failure
     }
 
     /// The text, without a final newline.
-    pub fn render(&self, colour: bool) -> String {
+    pub(crate) fn render(&self, colour: bool) -> String {
         let (word, hue) = match self.severity {
             Severity::Note => ("note", AnsiColor::Cyan),
             Severity::Warning => ("warning", AnsiColor::Yellow),

@@ -37,7 +37,7 @@ impl std::error::Error for LimitExceeded {}
 
 /// The chain of files being read.
 #[derive(Default)]
-pub struct Nesting {
+pub(crate) struct Nesting {
     open: Vec<PathBuf>,
     inclusions: usize,
     bytes: u64,
@@ -46,7 +46,7 @@ pub struct Nesting {
 
 impl Nesting {
     /// Starts reading `file`, which holds `text`.
-    pub fn enter(&mut self, file: &Path, text: &[u8]) -> Result<(), LimitExceeded> {
+    pub(crate) fn enter(&mut self, file: &Path, text: &[u8]) -> Result<(), LimitExceeded> {
         self.inclusions += 1;
         self.bytes += text.len() as u64;
         // Counted before parsing, since a word takes far more memory than its text.
@@ -76,7 +76,7 @@ impl Nesting {
     }
 
     /// Ends the innermost file.
-    pub fn leave(&mut self) {
+    pub(crate) fn leave(&mut self) {
         self.open.pop();
     }
 }
@@ -86,7 +86,7 @@ fn ends_word(byte: &u8) -> bool {
 }
 
 /// Reads a regular file. A pipe is left alone: reading would take its text from the real tool.
-pub fn read_text(file: &Path) -> Result<Option<Vec<u8>>, LimitExceeded> {
+pub(crate) fn read_text(file: &Path) -> Result<Option<Vec<u8>>, LimitExceeded> {
     match fs::metadata(file) {
         Ok(meta) if meta.len() > MAX_TEXT => Err(LimitExceeded::too_much_text(file)),
         Ok(meta) if meta.is_file() => Ok(fs::read(file).ok()),

@@ -7,6 +7,7 @@ pub(crate) mod settings;
 pub(crate) mod text;
 pub(crate) mod version;
 
-pub use arch::{Arch, Suffix};
-pub use diagnostic::{Diagnostic, Severity};
+pub use arch::Arch;
+pub(crate) use arch::Suffix;
+pub(crate) use diagnostic::{Diagnostic, Severity};
 pub use version::Version;

@@ -6,34 +6,34 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// Views bytes as an OS string.
-pub fn os(bytes: &[u8]) -> &OsStr {
+pub(crate) fn os(bytes: &[u8]) -> &OsStr {
     OsStr::from_bytes(bytes)
 }
 
 /// Views bytes as a path.
-pub fn path(bytes: &[u8]) -> &Path {
+pub(crate) fn path(bytes: &[u8]) -> &Path {
     Path::new(os(bytes))
 }
 
 /// The last component of a path, or nothing.
-pub fn base_name(path: &(impl AsRef<Path> + ?Sized)) -> &[u8] {
+pub(crate) fn base_name(path: &(impl AsRef<Path> + ?Sized)) -> &[u8] {
     path.as_ref().file_name().map_or(&[], OsStr::as_bytes)
 }
 
 /// Joins a prefix and a value into one argument.
-pub fn prefixed(prefix: &str, value: impl AsRef<OsStr>) -> OsString {
+pub(crate) fn prefixed(prefix: &str, value: impl AsRef<OsStr>) -> OsString {
     let mut joined = OsString::from(prefix);
     joined.push(value);
     joined
 }
 
 /// One line of text for any bytes: control characters and invalid UTF-8 become `\xNN`.
-pub fn show(value: impl AsRef<OsStr>) -> String {
+pub(crate) fn show(value: impl AsRef<OsStr>) -> String {
     escape(value.as_ref().as_bytes(), char::is_control)
 }
 
 /// Text for a JSON string, where only invalid UTF-8 needs `\xNN`.
-pub fn unicode(value: impl AsRef<OsStr>) -> String {
+pub(crate) fn unicode(value: impl AsRef<OsStr>) -> String {
     escape(value.as_ref().as_bytes(), |_| false)
 }
 
@@ -58,7 +58,7 @@ fn escape(bytes: &[u8], needs_escape: impl Fn(char) -> bool) -> String {
 }
 
 /// One word for bash, on one line.
-pub fn quote(value: impl AsRef<OsStr>) -> String {
+pub(crate) fn quote(value: impl AsRef<OsStr>) -> String {
     let value = value.as_ref();
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_=+/.,:@%".contains(byte);
     match value.to_str() {
@@ -72,7 +72,7 @@ pub fn quote(value: impl AsRef<OsStr>) -> String {
 }
 
 /// A symbol as its author wrote it.
-pub fn demangle(symbol: &[u8]) -> String {
+pub(crate) fn demangle(symbol: &[u8]) -> String {
     symbol
         .starts_with(b"_Z")
         .then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok())
@@ -81,7 +81,7 @@ pub fn demangle(symbol: &[u8]) -> String {
 }
 
 /// A size in decimal units.
-pub fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     match bytes {
         0..1_000 => format!("{bytes} B"),
         1_000..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
@@ -100,24 +100,30 @@ pub(crate) fn parse_size(text: &str) -> Option<u64> {
 }
 
 /// `1 module`, `2 modules`.
-pub fn count(number: usize, noun: &str) -> String {
+pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// All items, separated by commas.
-pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     items.join(", ")
 }
 
 /// The first few items and a count of the rest.
-pub fn brief_list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+pub(crate) fn brief_list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let shown = list(items.by_ref().take(3));
     match items.count() {
         0 => shown,
         rest => format!("{shown} and {rest} more"),
     }
+}
+
+/// The one of `known` that a user who typed `word` most likely meant.
+pub(crate) fn nearest<'k>(word: &str, known: impl Iterator<Item = &'k str>) -> &'k str {
+    let word = word.to_lowercase();
+    known.min_by_key(|known| strsim::osa_distance(&word, known)).unwrap_or_default()
 }
 
 /// Whether `word` is one of the space-separated `words`.
@@ -136,7 +142,7 @@ pub(crate) fn extension(file: &OsStr) -> &[u8] {
 }
 
 /// The entries of a colon-separated list of directories.
-pub fn split_dirs(list: &[u8]) -> impl Iterator<Item = &Path> {
+pub(crate) fn split_dirs(list: &[u8]) -> impl Iterator<Item = &Path> {
     let entries = list.split(|&byte| byte == b':');
     entries.filter(|entry| !entry.is_empty()).map(path)
 }

@@ -74,7 +74,7 @@ impl fmt::Display for Version {
 }
 
 /// The decimal number that `text` starts with, and what follows it.
-pub fn leading_number(text: &[u8]) -> Option<(u32, &[u8])> {
+pub(crate) fn leading_number(text: &[u8]) -> Option<(u32, &[u8])> {
     let (digits, rest) = text.split_at(text.iter().take_while(|b| b.is_ascii_digit()).count());
     Some((std::str::from_utf8(digits).ok()?.parse().ok()?, rest))
 }

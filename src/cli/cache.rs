@@ -1,9 +1,9 @@
 //! `cudald cache`
 
-use crate::layers::base::settings::Settings;
-use crate::layers::base::text::{show, size};
-use crate::layers::execute::cache::Cache;
-use crate::layers::report::{self};
+use crate::base::settings::Settings;
+use crate::base::text::{show, size};
+use crate::execute::cache::Cache;
+use crate::report::{self};
 use anyhow::Result;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::Subcommand)]

@@ -3,11 +3,11 @@
 mod json;
 mod text;
 
-use crate::layers::audit::{self, Request, Subjects, Summary};
-use crate::layers::base::text::{parse_size, show};
-use crate::layers::base::{Arch, Diagnostic};
-use crate::layers::host::jobs::Workers;
-use crate::layers::report;
+use crate::base::text::{parse_size, show};
+use crate::base::{Arch, Diagnostic};
+use crate::check::{self, Request, Subjects, Summary};
+use crate::host::jobs::Workers;
+use crate::report;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -69,7 +69,7 @@ pub(super) fn run(args: Args) -> ExitCode {
     let request = Request { arch: args.arch, counting_limit, sums_up, sysroot: args.sysroot.unwrap_or_default() };
     let files = &subjects.files;
     let results =
-        Workers::acquire(files.len()).map(files.len(), |at| (files[at].name(), audit::of(&files[at], &request)));
+        Workers::acquire(files.len()).map(files.len(), |at| (files[at].name(), check::of(&files[at], &request)));
     let refused = subjects.refused.drain(..).map(|(name, error)| (name, Err(error)));
 
     let (mut audits, mut records, mut unreadable) = (Vec::new(), Vec::new(), 0);

@@ -1,8 +1,8 @@
 //! `cudald extract`
 
-use crate::layers::base::text::show;
-use crate::layers::device::{Module, objects};
-use crate::layers::formats::{Contents, Elf, Source, Store};
+use crate::base::text::show;
+use crate::device::{Module, objects};
+use crate::formats::{Contents, Elf, Source, Store};
 use anyhow::{Context, Result};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -1,7 +1,7 @@
 //! `cudald man`: the text of `--help` as one manual page. clap_mangen alone would refer to a page
 //! for each command, and run the examples together.
 
-use super::{Cli, ENVIRONMENT, EXAMPLES, USAGE};
+use super::{Cli, EXAMPLES, USAGE, environment};
 use clap::CommandFactory;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
@@ -20,7 +20,7 @@ pub(super) fn render(out: &mut impl Write) -> Result<()> {
         let help = command.render_help().to_string();
         verbatim(&["SS", command.get_name()], help.lines(), out)?;
     }
-    for (heading, text) in [("ENVIRONMENT", ENVIRONMENT), ("EXAMPLES", EXAMPLES)] {
+    for (heading, text) in [("ENVIRONMENT", &*environment()), ("EXAMPLES", EXAMPLES)] {
         verbatim(&["SH", heading], text.lines().map(str::trim_start), out)?;
     }
     Ok(())

@@ -12,8 +12,8 @@ mod shrink;
 
 pub(crate) use question::answer;
 
-use crate::layers::base::settings::Settings;
-use crate::layers::report::{self};
+use crate::base::settings::{Settings, TABLE};
+use crate::report::{self};
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -35,25 +35,15 @@ const EXAMPLES: &str = "  \
   cudald doctor build                       tell whether a configured build uses cudald
   cudald check --arch sm_90 app             audit a built program";
 
-const ENVIRONMENT: &str = "  \
-  CUDALD_DRY_RUN=1           as --dry-run
-  CUDALD_AUDIT=1             link as without cudald, and report what would change
-  CUDALD_TRACE=FILTER        print decisions, commands and times; `debug` shows all
-  CUDALD_LOG=FILE            append one JSON line for each rewritten link
-  CUDALD_TOOLKIT=DIR         use this CUDA toolkit and no other
-  CUDALD_DISABLE=RULE,...    turn rules off; `all` passes everything through
-  CUDALD_LIBRARIES=FORM      add libraries as `shared` or `static` ones
-  CUDALD_LTO=thin            do device LTO in parts, side by side and cached
-  CUDALD_COMPRESS=1          compress the output's device code
-  CUDALD_ARCH=sm_86,sm_90    keep only the device code that serves these GPUs
-  CUDALD_ENGINE=nvcc         do device links with nvcc -dlink
-  CUDALD_CACHE_DIR=DIR       where device links are kept
-  CUDALD_CACHE_SIZE=2G       how much is kept";
+fn environment() -> String {
+    let rows = TABLE.iter().map(|it| format!("  {:27}{}", format!("{}={}", it.name, it.value), it.help));
+    rows.collect::<Vec<_>>().join("\n")
+}
 
 /// A linker wrapper that mends CUDA links, or says why it cannot
 #[derive(Parser)]
 #[command(name = "cudald", version, override_usage = USAGE, arg_required_else_help = true)]
-#[command(after_help = format!("Examples:\n{EXAMPLES}\n\nEnvironment:\n{ENVIRONMENT}"))]
+#[command(after_help = format!("Examples:\n{EXAMPLES}\n\nEnvironment:\n{}", environment()))]
 struct Cli {
     /// Print the findings and the rewritten commands, and write no output
     #[arg(long)]

@@ -2,9 +2,9 @@
 //! CMake and Bazel search it for the words of the real tool.
 
 use super::Cli;
-use crate::layers::driver::Question;
-use crate::layers::host::{Tool, process};
-use crate::layers::report::{self};
+use crate::driver::Question;
+use crate::host::{Tool, process};
+use crate::report::{self};
 use anyhow::Result;
 use clap::CommandFactory;
 use std::ffi::OsString;

@@ -1,15 +1,15 @@
 //! `cudald run` and `cudald env`: routing every link of a build through cudald.
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::settings::{AUDIT, DRY_RUN, Settings, TALLY, variable};
-use crate::layers::base::text::{base_name, count, prefixed, quote, show};
-use crate::layers::driver::steer;
-use crate::layers::host::process::{self, cannot_run};
-use crate::layers::host::scratch::Scratch;
-use crate::layers::host::{Tool, shims};
-use crate::layers::report::build::{self, Report};
-use crate::layers::report::tally::{Outcome, Tally};
-use crate::layers::report::{self};
+use crate::base::Diagnostic;
+use crate::base::settings::{AUDIT, DRY_RUN, Settings, TALLY, variable};
+use crate::base::text::{base_name, count, prefixed, quote, show};
+use crate::driver::steer;
+use crate::host::process::{self, cannot_run};
+use crate::host::scratch::Scratch;
+use crate::host::{Tool, shims};
+use crate::report::build::{self, Report};
+use crate::report::tally::{Outcome, Tally};
+use crate::report::{self};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -1,11 +1,11 @@
 //! `cudald install-shims` and `cudald cmake`: writing out what build systems load.
 
-use crate::layers::base::settings::Settings;
-use crate::layers::base::text::{list, show};
-use crate::layers::host::Tool;
-use crate::layers::host::shims::{self, GCC_LINKER, LINKER_NAMES};
-use crate::layers::host::tool::is_cudald;
-use crate::layers::report;
+use crate::base::settings::Settings;
+use crate::base::text::{list, show};
+use crate::host::Tool;
+use crate::host::shims::{self, GCC_LINKER, LINKER_NAMES};
+use crate::host::tool::is_cudald;
+use crate::report;
 use anyhow::{Context, Result, bail};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;

@@ -1,9 +1,9 @@
 //! `cudald shrink`, the command by which the script of a dry run makes a smaller copy.
 
-use crate::layers::base::Arch;
-use crate::layers::device::shrink::Policy;
-use crate::layers::execute::shrink;
-use crate::layers::plan::Shrinking;
+use crate::base::Arch;
+use crate::device::shrink::Policy;
+use crate::execute::shrink;
+use crate::plan::Shrinking;
 use anyhow::Result;
 use std::path::PathBuf;
 

@@ -2,7 +2,7 @@
 //! links, and roughly what. The exact link is read from the ld line that the driver makes.
 
 use super::driver_options::{DriverOption, split};
-use crate::layers::base::text::{extension, os, prefixed};
+use crate::base::text::{extension, os, prefixed};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -31,7 +31,7 @@ pub struct DriverLine {
 }
 
 /// The language that a file's name gives it.
-pub fn language_of(file: &OsStr) -> Option<Language> {
+pub(crate) fn language_of(file: &OsStr) -> Option<Language> {
     Some(match str::from_utf8(extension(file)).ok()? {
         "c" | "i" | "s" | "S" | "sx" | "m" => Language::C,
         "cc" | "cp" | "cxx" | "cpp" | "CPP" | "c++" | "C" | "ii" | "mm" | "cppm" => Language::Cxx,

@@ -2,8 +2,8 @@
 
 use super::ld_options::{Word, words};
 use super::{Flavor, LdOption};
-use crate::layers::base::text::{base_name, os, path};
-use crate::layers::formats::names::{is_system_file, is_system_library};
+use crate::base::text::{base_name, os, path};
+use crate::formats::names::{is_system_file, is_system_library};
 use object::elf;
 use std::ffi::OsString;
 use std::ops::Range;
@@ -283,7 +283,7 @@ fn machine(emulation: &[u8]) -> u16 {
 }
 
 /// Whether `name` is a start-up file or runtime library of the host compiler.
-pub fn is_system_input(name: &Name) -> bool {
+pub(crate) fn is_system_input(name: &Name) -> bool {
     match name {
         Name::Path(path) => is_system_file(base_name(path)),
         Name::Library(name) => is_system_library(name.as_bytes()),

@@ -11,4 +11,5 @@ pub(crate) mod response;
 pub(crate) use driver_options::DriverOption;
 pub use flavor::Flavor;
 pub(crate) use ld_options::LdOption;
-pub use link_line::{Entry, Item, LinkLine, Name, Options, State, is_system_input};
+pub(crate) use link_line::{Entry, Options, State, is_system_input};
+pub use link_line::{Item, LinkLine, Name};

@@ -1,7 +1,7 @@
 //! Response files (`@file`), read as the real tools read them.
 
-use crate::layers::base::limits::{LimitExceeded, Nesting, read_text};
-use crate::layers::base::text::{os, path};
+use crate::base::limits::{LimitExceeded, Nesting, read_text};
+use crate::base::text::{os, path};
 use std::borrow::Cow;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -38,7 +38,7 @@ impl From<Dialect> for Quoting {
 }
 
 /// Replaces every readable `@file` by its words. An unreadable one stays, as in the real tools.
-pub fn expand(args: &[OsString], dialect: Dialect) -> Result<Vec<OsString>, LimitExceeded> {
+pub(crate) fn expand(args: &[OsString], dialect: Dialect) -> Result<Vec<OsString>, LimitExceeded> {
     expand_with(args, &|text| split(text, dialect))
 }
 
@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn the_tool_is_asked_only_where_the_rules_differ() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let args = [crate::layers::base::text::prefixed("@", file.path())];
+        let args = [crate::base::text::prefixed("@", file.path())];
         std::fs::write(&file, "a\\ b \"c\\\\\" é").unwrap();
         assert_eq!(expand_asking(&args, || panic!("asked")).unwrap(), ["a b", "c\\", "é"]);
         std::fs::write(&file, "'a\\b'").unwrap();

@@ -7,8 +7,8 @@
 use super::libraries::REGISTER_PREFIX;
 use super::module::is_device_runtime;
 use super::objects::{is_identifier, new_object, reference};
-use crate::layers::formats::Elf;
-use crate::layers::host::Target;
+use crate::formats::Elf;
+use crate::host::Target;
 use anyhow::{Result, bail};
 use object::write::{Relocation, StandardSection};
 use object::{RelocationFlags, elf};

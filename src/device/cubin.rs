@@ -1,6 +1,6 @@
 //! What a cubin holds, for comparing a module's with the one that nvlink made of it.
 
-use crate::layers::formats::{Elf, Section};
+use crate::formats::{Elf, Section};
 use foldhash::{HashMap, HashSet};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, Sym64};

@@ -3,8 +3,8 @@
 //! NVIDIA does not document it. The layout here is checked against cuobjdump in the tests.
 
 use super::symbols::cubin_toolkit;
-use crate::layers::base::text::size;
-use crate::layers::base::{Arch, Suffix, Version};
+use crate::base::text::size;
+use crate::base::{Arch, Suffix, Version};
 use anyhow::{Context, Result, ensure};
 use std::borrow::Cow;
 use std::io::Read;
@@ -18,7 +18,7 @@ const MAX_LZ4_RATIO: u64 = 255;
 const FLAG_DEBUG: u64 = 0x2;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
-pub const FLAG_EXACT: u64 = 0x10_0000;
+pub(crate) const FLAG_EXACT: u64 = 0x10_0000;
 const FLAG_FAMILY: u64 = 0x20_0000;
 
 /// The form of the code in an [`Image`], from finished to least finished.

@@ -14,4 +14,4 @@ pub(crate) mod samples;
 pub(crate) mod shrink;
 pub(crate) mod symbols;
 
-pub use module::Module;
+pub(crate) use module::Module;

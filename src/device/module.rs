@@ -3,10 +3,10 @@
 use super::fatbin::{Fatbin, Image, Kind};
 use super::libraries::WRAPPER_PREFIX;
 use super::symbols::{DeviceSymbols, is_built_in};
-use crate::layers::base::text::{list, os, show};
-use crate::layers::base::{Arch, Version};
-use crate::layers::formats::{Archive, File, Store};
-use crate::layers::formats::{Elf, Section, Source, Symbol};
+use crate::base::text::{list, os, show};
+use crate::base::{Arch, Version};
+use crate::formats::{Archive, File, Store};
+use crate::formats::{Elf, Section, Source, Symbol};
 use anyhow::{Context, Result};
 use object::LittleEndian as LE;
 use std::cell::OnceCell;
@@ -16,22 +16,22 @@ use std::rc::Rc;
 /// Holds the fatbins of modules.
 pub const MODULE_CODE: &[u8] = b"__nv_relfatbin";
 /// Holds the id of each module, and `def <id>` for each module that a device link covers.
-pub const MODULE_IDS: &[u8] = b"__nv_module_id";
+pub(crate) const MODULE_IDS: &[u8] = b"__nv_module_id";
 /// Starts the second kind of entry in [`MODULE_IDS`].
-pub const COVERED: &[u8] = b"def ";
+pub(crate) const COVERED: &[u8] = b"def ";
 /// Holds finished fatbins: those of device links and of code compiled without `-rdc`.
 pub const LINKED_CODE: &[u8] = b".nv_fatbin";
 /// Holds the records through which fatbins are registered.
-pub const WRAPPERS: &[u8] = b".nvFatBinSegment";
+pub(crate) const WRAPPERS: &[u8] = b".nvFatBinSegment";
 /// Starts each such record.
-pub const WRAPPER_MAGIC: u32 = 0x4662_43B1;
+pub(crate) const WRAPPER_MAGIC: u32 = 0x4662_43B1;
 /// The offset of the fatbin's address in a record.
 const WRAPPER_POINTER: u64 = 8;
 const WRAPPER_SIZE: usize = 24;
 
 /// One module, in an object or in a shared library.
 #[derive(Clone)]
-pub struct Module<'a> {
+pub(crate) struct Module<'a> {
     pub id: &'a [u8],
     /// `__fatbinwrap<id>`
     pub wrapper: &'a [u8],
@@ -45,7 +45,7 @@ pub struct Module<'a> {
 
 impl<'a> Module<'a> {
     /// The modules of an object, or those that a linked file exports.
-    pub fn all_in(source: Source<'a>, elf: Elf<'a>) -> Result<Vec<Self>> {
+    pub(crate) fn all_in(source: Source<'a>, elf: Elf<'a>) -> Result<Vec<Self>> {
         let Some(code) = elf.section(MODULE_CODE) else {
             return Ok(Vec::new());
         };
@@ -80,7 +80,7 @@ impl<'a> Module<'a> {
     }
 
     /// Its file, and its id where the file holds others too.
-    pub fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         if self.alone {
             return self.source.label();
         }
@@ -88,14 +88,14 @@ impl<'a> Module<'a> {
     }
 
     /// Its label and what it has: `a.o has sm_80, compute_80`.
-    pub fn inventory(&self) -> String {
+    pub(crate) fn inventory(&self) -> String {
         let mut images = self.fatbin.images.clone();
         images.sort_by_key(|image| (image.kind, image.arch));
         format!("{} has {}", self.label(), list(images.iter().map(|image| image.name())))
     }
 
     /// Whether it may go into a device link for `target`.
-    pub fn serves(&self, target: Arch) -> bool {
+    pub(crate) fn serves(&self, target: Arch) -> bool {
         self.fatbin.best_for(target).is_some()
     }
 
@@ -108,7 +108,7 @@ impl<'a> Module<'a> {
 
     /// Its device symbols, from its smallest and its newest image. What only another
     /// architecture needs, or only LTO IR, comes to light when nvlink complains of it.
-    pub fn symbols(&self) -> &DeviceSymbols {
+    pub(crate) fn symbols(&self) -> &DeviceSymbols {
         self.symbols.get_or_init(|| {
             let mut symbols = DeviceSymbols::default();
             let Some(smallest) = self.fatbin.smallest_readable() else {
@@ -128,14 +128,14 @@ impl<'a> Module<'a> {
     }
 
     /// The release that compiled it, if that can be told.
-    pub fn toolkit(&self) -> Result<Option<Version>> {
+    pub(crate) fn toolkit(&self) -> Result<Option<Version>> {
         let context = || format!("cannot read {}", self.label());
         self.fatbin.toolkit().with_context(context)
     }
 }
 
 /// Whether `id` is that of libcudadevrt's module.
-pub fn is_device_runtime(id: &[u8]) -> bool {
+pub(crate) fn is_device_runtime(id: &[u8]) -> bool {
     memchr::memmem::find(id, b"_cuda_device_runtime_").is_some()
 }
 
@@ -153,7 +153,7 @@ pub fn module_ids(elf: Elf<'_>) -> (Vec<&[u8]>, Vec<&[u8]>) {
 }
 
 /// Every fatbin in one section of a file.
-pub fn fatbins_in<'a>(elf: Elf<'a>, section: &[u8]) -> impl Iterator<Item = Fatbin<'a>> + use<'a> {
+pub(crate) fn fatbins_in<'a>(elf: Elf<'a>, section: &[u8]) -> impl Iterator<Item = Fatbin<'a>> + use<'a> {
     Fatbin::all_in(elf.section(section).map_or(&[], |section| section.data))
 }
 

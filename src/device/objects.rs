@@ -3,14 +3,10 @@
 use super::Module;
 use super::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
 use super::module::{COVERED, LINKED_CODE, MODULE_CODE, MODULE_IDS, WRAPPER_MAGIC, WRAPPERS};
-use crate::layers::formats::Elf;
-use crate::layers::host::Target;
+use crate::formats::Elf;
 use anyhow::{Context, Result};
 use object::write::{Object, StandardSection, Symbol, SymbolSection};
 use object::{Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf};
-
-/// The machine that cudald runs on.
-pub const HOST: u16 = Target::HOST.machine();
 
 pub(super) fn new_object<'a>(machine: u16) -> Object<'a> {
     let architecture = match machine {
@@ -30,13 +26,13 @@ pub(crate) fn is_identifier(id: &[u8]) -> bool {
 }
 
 /// An object that adds nothing to a link.
-pub fn empty(machine: u16) -> Result<Vec<u8>> {
+pub(crate) fn empty(machine: u16) -> Result<Vec<u8>> {
     Ok(new_object(machine).write()?)
 }
 
 /// An object with just what nvlink reads of one module. nvlink sees only the first module of
 /// an `ld -r` output, and none in a shared library.
-pub fn for_module(module: &Module) -> Result<Vec<u8>> {
+pub(crate) fn for_module(module: &Module) -> Result<Vec<u8>> {
     let mut object = new_object(module.elf.machine());
     let id = [module.id, b"\0"].concat();
     let wrapper = [WRAPPER_MAGIC, 1, 0, 0, 0, 0].map(u32::to_le_bytes);
@@ -51,7 +47,7 @@ pub fn for_module(module: &Module) -> Result<Vec<u8>> {
 
 /// Points the empty fatbin section of a compiled registration stub at `length` bytes that the
 /// caller then appends.
-pub fn make_room_for_fatbin(stub: &mut Vec<u8>, length: usize) -> Result<()> {
+pub(crate) fn make_room_for_fatbin(stub: &mut Vec<u8>, length: usize) -> Result<()> {
     let fields = Elf::parse(stub).and_then(|elf| {
         let header = elf.section(LINKED_CODE).filter(|section| section.data.is_empty())?.header;
         Some([elf.offset_of(&header.sh_offset), elf.offset_of(&header.sh_size)])
@@ -80,7 +76,7 @@ fn prefer_huge_pages(buffer: &mut [std::mem::MaybeUninit<u8>]) {
 }
 
 /// Hides the registration function of every module but those in `exported`.
-pub fn hide_all_but(object: &mut [u8], exported: &[&[u8]]) {
+pub(crate) fn hide_all_but(object: &mut [u8], exported: &[&[u8]]) {
     let exported: foldhash::HashSet<_> = exported.iter().copied().collect();
     let to_hide = |name: &[u8]| name.strip_prefix(REGISTER_PREFIX).is_some_and(|id| !exported.contains(id));
     let entries = Elf::parse(object).into_iter().flat_map(Elf::symbol_offsets);

@@ -7,14 +7,14 @@
 use super::claims;
 use super::libraries::REGISTER_PREFIX;
 use super::module::{is_device_runtime, module_ids};
-use crate::layers::base::version::leading_number;
-use crate::layers::formats::Elf;
+use crate::base::version::leading_number;
+use crate::formats::Elf;
 use object::LittleEndian as LE;
 use object::read::elf::ElfFile64;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A set of module ids.
-pub type Ids<'a> = BTreeSet<&'a [u8]>;
+pub(crate) type Ids<'a> = BTreeSet<&'a [u8]>;
 
 /// One linked file's part in registration.
 #[derive(Clone, Default)]
@@ -208,7 +208,7 @@ pub fn module_name(id: &[u8]) -> String {
         let (stem, extension) = name.split_at(memchr::memrchr(b'_', name)?);
         Some([stem, b".", &extension[1..]].concat())
     };
-    crate::layers::base::text::show(crate::layers::base::text::os(&source().unwrap_or_else(|| id.to_vec())))
+    crate::base::text::show(crate::base::text::os(&source().unwrap_or_else(|| id.to_vec())))
 }
 
 #[cfg(test)]

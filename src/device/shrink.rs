@@ -2,7 +2,7 @@
 
 use super::fatbin::{Fatbin, Image, Kind};
 use super::symbols::cubin_toolkit;
-use crate::layers::base::Arch;
+use crate::base::Arch;
 use std::io;
 use std::ops::Range;
 use zstd::zstd_safe::CParameter;

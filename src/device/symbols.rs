@@ -1,8 +1,8 @@
 //! The symbols of device code, read from a cubin or from PTX text.
 
 use super::fatbin::{Image, Kind};
-use crate::layers::base::Version;
-use crate::layers::formats::{Elf, Presence};
+use crate::base::Version;
+use crate::formats::{Elf, Presence};
 use anyhow::{Context, Result, bail};
 use object::elf;
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 const KERNEL: u8 = 0x10;
 
 /// A set of symbol names, in a stable order.
-pub type Names = BTreeSet<Vec<u8>>;
+pub(crate) type Names = BTreeSet<Vec<u8>>;
 
 /// What a piece of device code offers and wants.
 #[derive(Debug, Default)]
@@ -101,7 +101,7 @@ fn declared_name(line: &[u8]) -> Option<&[u8]> {
 }
 
 /// Whether the driver or the device linker supplies `name`, so that no module needs to.
-pub fn is_built_in(name: &[u8]) -> bool {
+pub(crate) fn is_built_in(name: &[u8]) -> bool {
     matches!(name, b"vprintf" | b"malloc" | b"free" | b"__assertfail" | b"__profile")
         || [b".nv.".as_slice(), b"__cuda_syscall", b"cnp", b"__UDT", b"__UFT"]
             .iter()
@@ -109,7 +109,7 @@ pub fn is_built_in(name: &[u8]) -> bool {
 }
 
 /// The release that wrote a cubin. Newer ones say so in a note, older ones in `e_version`.
-pub fn cubin_toolkit(code: &[u8]) -> Option<Version> {
+pub(crate) fn cubin_toolkit(code: &[u8]) -> Option<Version> {
     let cubin = Elf::parse(code)?;
     match cubin.section(b".note.nv.tkinfo") {
         Some(note) => Version::from_banner(note.data),

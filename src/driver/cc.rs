@@ -1,18 +1,17 @@
 //! Standing in for a compiler driver. Nothing is mended here: a link that may involve CUDA is
 //! steered so that the driver calls cudald as its linker.
 
-use super::sniff::{self, Sniffed};
-use super::steer;
-use crate::layers::base::limits::read_text;
-use crate::layers::base::settings::{NAMED_LINKER, Settings};
-use crate::layers::base::text::prefixed;
-use crate::layers::cmdline::driver_line::DriverLine;
-use crate::layers::cmdline::response::{self, Dialect};
-use crate::layers::cmdline::{DriverOption, Flavor, LinkLine};
-use crate::layers::host::scratch::Scratch;
-use crate::layers::host::tool::{DRIVERS, has_word, is_script};
-use crate::layers::host::{Tool, shims};
-use crate::layers::plan::PassReason;
+use super::{sniff, steer};
+use crate::base::limits::read_text;
+use crate::base::settings::{NAMED_LINKER, Settings};
+use crate::base::text::prefixed;
+use crate::cmdline::driver_line::DriverLine;
+use crate::cmdline::response::{self, Dialect};
+use crate::cmdline::{DriverOption, Flavor, LinkLine};
+use crate::host::scratch::Scratch;
+use crate::host::tool::{DRIVERS, has_word, is_script};
+use crate::host::{Tool, shims};
+use crate::plan::PassReason;
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -31,12 +30,8 @@ pub(super) fn run(tool: &Tool, args: Vec<OsString>, settings: &Settings) -> Resu
     if line.is_question() || asks_the_linker {
         return steer::answer(tool, &args);
     }
-    if !settings.dry_run && !may_link_more(tool, &line, &ld_line) {
-        match sniff::sniff(&ld_line, tool, &args, settings)? {
-            Sniffed::NoCuda => return steer::pass_through(tool, args, settings, PassReason::NoCuda),
-            Sniffed::Linked(run) => sniff::stand(&run),
-            Sniffed::MayInvolveCuda => {}
-        }
+    if !settings.dry_run && !may_link_more(tool, &line, &ld_line) && !sniff::may_involve_cuda(&ld_line) {
+        return steer::pass_through(tool, args, settings, PassReason::NoCuda);
     }
     tracing::debug!("the link may involve CUDA, so the driver is to call cudald as its linker");
     let scratch = Scratch::such_that(shims::fits_in_a_list);

@@ -1,13 +1,13 @@
 //! What a call of cudald asks for, told by its name and first arguments.
 
 use super::{bare, real_linker};
-use crate::layers::base::settings::Settings;
-use crate::layers::base::text::{base_name, extension, is_among, os, show};
-use crate::layers::cmdline::driver_line;
-use crate::layers::host::process::CannotRun;
-use crate::layers::host::shims::PREFIX;
-use crate::layers::host::tool::{DRIVERS, Tool, has_word, is_cudald, is_executable, is_launcher};
-use crate::layers::toolkit::Discovery;
+use crate::base::settings::Settings;
+use crate::base::text::{base_name, extension, is_among, os, show};
+use crate::cmdline::driver_line;
+use crate::host::process::CannotRun;
+use crate::host::shims::PREFIX;
+use crate::host::tool::{DRIVERS, Tool, has_word, is_cudald, is_executable, is_launcher};
+use crate::toolkit::Discovery;
 use anyhow::Result;
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -18,7 +18,7 @@ const COMMANDS: &str = "run env cmake check doctor cache install-shims completio
 
 /// The kinds of tool that cudald stands in for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     Linker,
     Driver,
     Nvcc,
@@ -26,13 +26,13 @@ pub enum Role {
 
 /// What both people and build systems ask of a bare `cudald`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Question {
+pub(crate) enum Question {
     Help,
     Version,
 }
 
 /// One call of cudald.
-pub enum Invocation {
+pub(crate) enum Invocation {
     /// One of cudald's own commands, without the program's name.
     Own(Vec<OsString>),
     Question(Question, Vec<OsString>),
@@ -41,7 +41,7 @@ pub enum Invocation {
 
 impl Question {
     /// The tools whose answer a build system expects when it asks with `option`.
-    pub fn meant_for(self, option: &OsStr) -> &'static [&'static str] {
+    pub(crate) fn meant_for(self, option: &OsStr) -> &'static [&'static str] {
         let compiler: Option<&[&str]> = match (bare::is_named_by("CC"), bare::is_named_by("CXX")) {
             (true, _) => Some(&["cc"]),
             (false, true) => Some(&["c++"]),
@@ -75,7 +75,7 @@ impl Role {
 
 impl Invocation {
     /// Reads `argv`. A leading `--dry-run` goes into `settings`.
-    pub fn of(argv: Vec<OsString>, settings: &mut Settings) -> Result<Self> {
+    pub(crate) fn of(argv: Vec<OsString>, settings: &mut Settings) -> Result<Self> {
         let mut args = VecDeque::from(argv);
         let called_as = args.pop_front().unwrap_or_default();
         if let Some(name) = shim_name(&called_as) {

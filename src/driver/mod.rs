@@ -10,14 +10,14 @@ pub(crate) mod real_linker;
 pub(crate) mod sniff;
 pub(crate) mod steer;
 
-pub use invocation::{Invocation, Question, Role};
+pub(crate) use invocation::{Invocation, Question, Role};
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::settings::{Settings, variable};
-use crate::layers::base::text::show;
-use crate::layers::host::Tool;
-use crate::layers::plan::PassReason;
-use crate::layers::report;
+use crate::base::Diagnostic;
+use crate::base::settings::{Settings, variable};
+use crate::base::text::show;
+use crate::host::Tool;
+use crate::plan::PassReason;
+use crate::report;
 use anyhow::Result;
 use std::ffi::OsString;
 use std::panic::{self, AssertUnwindSafe};

@@ -1,13 +1,13 @@
 //! The one planner: it applies repairs until none is left, has the artifacts made, and plans
 //! again if making them has shown something new.
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{prefixed, show};
-use crate::layers::execute::{BuildError, Builder, shrink};
-use crate::layers::facts::Trials;
-use crate::layers::formats::{Elf, File, Store};
-use crate::layers::plan::{Arg, Artifact, Evidence, Plan, Planned, Repair, Rewrite};
-use crate::layers::report;
+use crate::base::Diagnostic;
+use crate::base::text::{prefixed, show};
+use crate::execute::{BuildError, Builder, shrink};
+use crate::facts::Trials;
+use crate::formats::{Elf, File, Store};
+use crate::plan::{Arg, Artifact, Evidence, Plan, Planned, Repair, Rewrite};
+use crate::report;
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 

@@ -1,13 +1,13 @@
 //! The linker that a compiler driver would have run, had it not found cudald first.
 
-use crate::layers::base::settings::{NAMED_LINKER, variable};
-use crate::layers::base::text::{base_name, is_among, os, prefixed, show, starts_with_any};
-use crate::layers::cmdline::driver_line::DriverLine;
-use crate::layers::cmdline::response::{self, Dialect};
-use crate::layers::host::process;
-use crate::layers::host::shims::{FOR_NAMED_LINKER, GCC_LINKER, PREFIX};
-use crate::layers::host::tool::{Tool, candidates, is_cudald, is_named_like_clang};
-use crate::layers::report::{self};
+use crate::base::settings::{NAMED_LINKER, variable};
+use crate::base::text::{base_name, is_among, os, prefixed, show, starts_with_any};
+use crate::cmdline::driver_line::DriverLine;
+use crate::cmdline::response::{self, Dialect};
+use crate::host::process;
+use crate::host::shims::{FOR_NAMED_LINKER, GCC_LINKER, PREFIX};
+use crate::host::tool::{Tool, candidates, is_cudald, is_named_like_clang};
+use crate::report::{self};
 use anyhow::{Context, Result};
 use std::ffi::{OsStr, OsString};
 use std::fs;

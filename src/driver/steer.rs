@@ -1,36 +1,36 @@
 //! Running a compiler driver so that it calls cudald as its linker.
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::settings::{DRY_RUN, Settings, TALLY};
-use crate::layers::base::text::show;
-use crate::layers::execute::{exec, hand_over};
-use crate::layers::host::process::{self, cannot_run};
-use crate::layers::host::scratch::Scratch;
-use crate::layers::host::{Tool, shims};
-use crate::layers::plan::{PassReason, Plan};
-use crate::layers::report::dry_run;
-use crate::layers::report::tally::{Outcome, Tally};
-use crate::layers::report::{self};
+use crate::base::Diagnostic;
+use crate::base::settings::{DRY_RUN, Settings, TALLY};
+use crate::base::text::show;
+use crate::execute::{exec, hand_over};
+use crate::host::process::{self, cannot_run};
+use crate::host::scratch::Scratch;
+use crate::host::{Tool, shims};
+use crate::plan::{PassReason, Plan};
+use crate::report::dry_run;
+use crate::report::tally::{Outcome, Tally};
+use crate::report::{self};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 /// The command for `tool` that finds the shims in `dir`, which then look in `prefixes` first.
-pub fn steered(tool: &Tool, args: &[OsString], dir: &Path, prefixes: &[OsString]) -> Command {
+pub(crate) fn steered(tool: &Tool, args: &[OsString], dir: &Path, prefixes: &[OsString]) -> Command {
     let mut command = tool.command(args);
     command.env("COMPILER_PATH", shims::compiler_path(dir, prefixes));
     command
 }
 
 /// The plain command, for when there is no place for the shims.
-pub fn unsteered(tool: &Tool, args: &[OsString], reason: &anyhow::Error) -> Command {
+pub(crate) fn unsteered(tool: &Tool, args: &[OsString], reason: &anyhow::Error) -> Command {
     report::emit(&Diagnostic::warning(format!("{reason:#}; the link runs unchanged")));
     tool.command(args)
 }
 
 /// Makes an empty tally, and has the links beneath `command` add to it.
-pub fn keep_tally(command: &mut Command, scratch: &Scratch) -> Result<PathBuf> {
+pub(crate) fn keep_tally(command: &mut Command, scratch: &Scratch) -> Result<PathBuf> {
     let file = scratch.subdir()?.join("tally");
     std::fs::write(&file, "")?;
     command.env(TALLY, &file);
@@ -38,7 +38,7 @@ pub fn keep_tally(command: &mut Command, scratch: &Scratch) -> Result<PathBuf> {
 }
 
 /// Runs a steered driver, and ends as it ends.
-pub fn drive(mut command: Command, scratch: Scratch, settings: &Settings) -> Result<ExitCode> {
+pub(crate) fn drive(mut command: Command, scratch: Scratch, settings: &Settings) -> Result<ExitCode> {
     if !settings.dry_run {
         match hand_over(command, scratch)? {}
     }

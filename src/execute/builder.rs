@@ -2,11 +2,11 @@
 
 use super::cache::{Cache, Entry};
 use super::{device_link, steps};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::settings::Settings;
-use crate::layers::base::text::show;
-use crate::layers::host::scratch::{Scratch, is_full};
-use crate::layers::plan::{Artifact, DeviceLinkFailure, Evidence, Plan, Planned, Step};
+use crate::base::Diagnostic;
+use crate::base::settings::Settings;
+use crate::base::text::show;
+use crate::host::scratch::{Scratch, is_full};
+use crate::plan::{Artifact, DeviceLinkFailure, Evidence, Plan, Planned, Step};
 use anyhow::{Result, ensure};
 use std::collections::HashMap;
 use std::fs;

@@ -8,15 +8,14 @@ pub(crate) mod shrink;
 mod steps;
 
 pub(crate) use builder::{BuildError, Builder};
-pub(crate) use device_link::prepare_stub;
 
-use crate::layers::base::text::prefixed;
-use crate::layers::cmdline::response;
-use crate::layers::host::Tool;
-use crate::layers::host::process::{self, cannot_run};
-use crate::layers::host::scratch::Scratch;
-use crate::layers::plan::Plan;
-use crate::layers::report;
+use crate::base::text::prefixed;
+use crate::cmdline::response;
+use crate::host::Tool;
+use crate::host::process::{self, cannot_run};
+use crate::host::scratch::Scratch;
+use crate::plan::Plan;
+use crate::report;
 use anyhow::Result;
 use std::convert::Infallible;
 use std::os::unix::ffi::OsStrExt;
@@ -27,13 +26,13 @@ use std::process::{Command, ExitStatus, Output};
 const LONG_LINE: usize = 100_000;
 
 /// Becomes `command`.
-pub fn exec(mut command: Command) -> Result<Infallible> {
+pub(crate) fn exec(mut command: Command) -> Result<Infallible> {
     let error = process::exec(&mut command);
     Err(cannot_run(&command, error))
 }
 
 /// Runs `command`, which may use `scratch`, and ends as it ends.
-pub fn hand_over(mut command: Command, scratch: Scratch) -> Result<Infallible> {
+pub(crate) fn hand_over(mut command: Command, scratch: Scratch) -> Result<Infallible> {
     if scratch.existing().is_none() {
         return exec(command);
     }

@@ -1,10 +1,10 @@
 //! Running the plain steps of an artifact. `report::script` prints the same ones.
 
-use crate::layers::base::text::{os, show};
-use crate::layers::device::objects;
-use crate::layers::formats::archive_writer;
-use crate::layers::host::process;
-use crate::layers::plan::Step;
+use crate::base::text::{os, show};
+use crate::device::objects;
+use crate::formats::archive_writer;
+use crate::host::process;
+use crate::plan::Step;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
 use std::io::{BufWriter, Write};

@@ -3,12 +3,12 @@
 use super::Context;
 use super::needs::Need;
 use super::placement::{missing_rpath, rpath_for};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{base_name, list, os, prefixed, quote, show};
-use crate::layers::device::libraries;
-use crate::layers::formats::names::{is_system_file, split_file_name};
-use crate::layers::formats::{Contents, File};
-use crate::layers::plan::LastingFix;
+use crate::base::Diagnostic;
+use crate::base::text::{base_name, list, os, prefixed, quote, show};
+use crate::device::libraries;
+use crate::formats::names::{is_system_file, split_file_name};
+use crate::formats::{Contents, File};
+use crate::plan::LastingFix;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

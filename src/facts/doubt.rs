@@ -2,12 +2,12 @@
 
 use super::Context;
 use super::needs::{self, Need};
-use crate::layers::cmdline::{Flavor, Item};
-use crate::layers::device::libraries::{REGISTER_PREFIX, is_registration_symbol};
-use crate::layers::device::module::{WRAPPERS, module_ids};
-use crate::layers::formats::Elf;
-use crate::layers::plan::{DeviceLinkFailure, Doubt};
-use crate::layers::resolve::{Resolution, SymbolState};
+use crate::cmdline::{Flavor, Item};
+use crate::device::libraries::{REGISTER_PREFIX, is_registration_symbol};
+use crate::device::module::{WRAPPERS, module_ids};
+use crate::formats::Elf;
+use crate::plan::{DeviceLinkFailure, Doubt};
+use crate::resolve::{Resolution, SymbolState};
 use foldhash::{HashMap, HashSet};
 use object::LittleEndian as LE;
 use object::elf::{SHF_ALLOC, SHF_EXCLUDE, SHF_GROUP};
@@ -193,7 +193,7 @@ fn firm_references(data: &[u8], drops_sections: bool) -> HashSet<&[u8]> {
 
 #[cfg(test)]
 mod tests {
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::facts::fake::{Binary, FakeMachine};
 
     #[test]
     fn a_reference_is_doubtful_where_the_linker_may_drop_its_section() {

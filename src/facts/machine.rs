@@ -1,11 +1,11 @@
 //! The only way from a rule to the world outside the link's own files.
 
-use crate::layers::base::{Version, settings};
-use crate::layers::host::{Target, system};
-use crate::layers::toolkit::compiler::HostCompiler;
-use crate::layers::toolkit::discovery::LibraryFile;
-use crate::layers::toolkit::install::{self, Install};
-use crate::layers::toolkit::{Discovery, Toolkit};
+use crate::base::{Version, settings};
+use crate::host::{Target, system};
+use crate::toolkit::compiler::HostCompiler;
+use crate::toolkit::discovery::LibraryFile;
+use crate::toolkit::install::{self, Install};
+use crate::toolkit::{Discovery, Toolkit};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 

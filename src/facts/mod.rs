@@ -13,9 +13,9 @@ pub(crate) mod survey;
 pub(crate) use doubt::{Trials, TriedLink};
 pub(crate) use machine::Machine;
 
-use crate::layers::base::settings::Settings;
-use crate::layers::plan::{DeviceLinkFailure, Doubt};
-use crate::layers::resolve::Resolution;
+use crate::base::settings::Settings;
+use crate::plan::{DeviceLinkFailure, Doubt};
+use crate::resolve::Resolution;
 use doubt::Needs;
 use needs::Need;
 use std::cell::{Cell, OnceCell};

@@ -1,14 +1,14 @@
 //! Putting a new input on a line without disturbing the inputs around it.
 
 use super::Context;
-use crate::layers::base::text::{base_name, path, show, unicode};
-use crate::layers::cmdline::{Entry, Flavor, Item, Name, State, is_system_input};
-use crate::layers::device::libraries::{self, CudaLibrary};
-use crate::layers::formats::names::{is_startup_file, is_system_file};
-use crate::layers::formats::{Contents, File, Source};
-use crate::layers::plan::{Arg, Artifact, Edit, Repair};
-use crate::layers::resolve::{Library, Resolution};
-use crate::layers::toolkit::install::distinct;
+use crate::base::text::{base_name, path, show, unicode};
+use crate::cmdline::{Entry, Flavor, Item, Name, State, is_system_input};
+use crate::device::libraries::{self, CudaLibrary};
+use crate::formats::names::{is_startup_file, is_system_file};
+use crate::formats::{Contents, File, Source};
+use crate::plan::{Arg, Artifact, Edit, Repair};
+use crate::resolve::{Library, Resolution};
+use crate::toolkit::install::distinct;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

@@ -1,14 +1,14 @@
 //! Where a CUDA library that is not on the line may come from.
 
 use super::Context;
-use crate::layers::base::text::{list, path, show};
-use crate::layers::base::{Diagnostic, Version};
-use crate::layers::device::libraries::{self, CudaLibrary};
-use crate::layers::formats::{Contents, Elf, File, Store};
-use crate::layers::host::Target;
-use crate::layers::toolkit::Toolkit;
-use crate::layers::toolkit::discovery::{FROM_LINE, major_in_name};
-use crate::layers::toolkit::install::{Install, distinct};
+use crate::base::text::{list, path, show};
+use crate::base::{Diagnostic, Version};
+use crate::device::libraries::{self, CudaLibrary};
+use crate::formats::{Contents, Elf, File, Store};
+use crate::host::Target;
+use crate::toolkit::Toolkit;
+use crate::toolkit::discovery::{FROM_LINE, major_in_name};
+use crate::toolkit::install::{Install, distinct};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 

@@ -1,16 +1,16 @@
 //! The device code of a link: its modules, its device links, and those of its libraries.
 
 use super::Context;
-use crate::layers::base::Version;
-use crate::layers::base::text::path;
-use crate::layers::cmdline::LdOption;
-use crate::layers::device::Module;
-use crate::layers::device::fatbin::Fatbin;
-use crate::layers::device::libraries::{self, REGISTER_PREFIX, WRAPPER_PREFIX};
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS, device_linked_fatbins, fatbins_in};
-use crate::layers::device::registration::{self, Ids, LinkedFile};
-use crate::layers::formats::{Contents, Elf, Source};
-use crate::layers::resolve::{InputFile, Resolution};
+use crate::base::Version;
+use crate::base::text::path;
+use crate::cmdline::LdOption;
+use crate::device::Module;
+use crate::device::fatbin::Fatbin;
+use crate::device::libraries::{self, REGISTER_PREFIX, WRAPPER_PREFIX};
+use crate::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS, device_linked_fatbins, fatbins_in};
+use crate::device::registration::{self, Ids, LinkedFile};
+use crate::formats::{Contents, Elf, Source};
+use crate::resolve::{InputFile, Resolution};
 use foldhash::HashMap;
 use std::cell::OnceCell;
 

@@ -3,7 +3,7 @@
 use super::kind::why_unreadable;
 use super::thin::ThinArchive;
 use super::{Elf, File, FileKind, Store};
-use crate::layers::base::text::{base_name, os, path, show};
+use crate::base::text::{base_name, os, path, show};
 use foldhash::HashSet;
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! Writing a GNU archive one member at a time, with the index of the archive that they came from.
 
 use super::{Archive, Source, Store};
-use crate::layers::base::text::{base_name, path};
+use crate::base::text::{base_name, path};
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, Seek, SeekFrom, Write};

@@ -1,7 +1,7 @@
 //! LLVM bitcode. It carries a symbol table for linkers, which can be read without LLVM.
 
 use super::{Presence, Symbol};
-use crate::layers::base::text::{os, show};
+use crate::base::text::{os, show};
 use object::write::{Object, StandardSection, Symbol as NewSymbol, SymbolSection};
 use object::{Architecture, BinaryFormat, Endianness, FileFlags, SymbolFlags, SymbolKind, SymbolScope, elf};
 use std::fmt;

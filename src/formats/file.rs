@@ -2,7 +2,7 @@
 
 use super::bitcode::Bitcode;
 use super::{Archive, Elf, Source};
-use crate::layers::base::text::show;
+use crate::base::text::show;
 use elsa::{FrozenMap, FrozenVec};
 use memmap2::{Mmap, MmapOptions};
 use std::fs;

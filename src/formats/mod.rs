@@ -12,7 +12,8 @@ pub(crate) mod script;
 pub(crate) mod tables;
 mod thin;
 
-pub use archive::{Archive, Member, Source};
-pub use elf::{Dynamic, Elf, Presence, Section, Symbol};
+pub(crate) use archive::{Archive, Source};
+pub(crate) use elf::{Dynamic, Section, Symbol};
+pub use elf::{Elf, Presence};
 pub use file::{Contents, File, Store};
 pub(crate) use kind::FileKind;

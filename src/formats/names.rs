@@ -1,9 +1,9 @@
 //! What the name of a file suggests.
 
-use crate::layers::base::text::{base_name, path};
+use crate::base::text::{base_name, path};
 
 /// Splits `libx.so.1` into `x` and `so.1`, and `libx.a` into `x` and `a`.
-pub fn split_file_name(file_name: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(crate) fn split_file_name(file_name: &[u8]) -> Option<(&[u8], &[u8])> {
     let rest = file_name.strip_prefix(b"lib")?;
     let dot = memchr::memchr(b'.', rest)?;
     let (name, ending) = (&rest[..dot], &rest[dot + 1..]);
@@ -11,7 +11,7 @@ pub fn split_file_name(file_name: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 /// Whether `file_name` is one of the objects that a compiler driver puts around a link.
-pub fn is_startup_file(file_name: &[u8]) -> bool {
+pub(crate) fn is_startup_file(file_name: &[u8]) -> bool {
     matches!(
         file_name.strip_suffix(b".o").unwrap_or_default(),
         b"crt1"

@@ -2,7 +2,7 @@
 //! of the kernels and variables to register.
 
 use super::{Elf, Section};
-use crate::layers::base::text::{os, show};
+use crate::base::text::{os, show};
 use anyhow::{Context, Result, ensure};
 use object::LittleEndian as LE;
 use std::collections::HashMap;

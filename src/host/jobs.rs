@@ -1,7 +1,7 @@
 //! Running tasks side by side, within the cores and make's job slots.
 
 use super::signals::registry;
-use crate::layers::base::settings::variable;
+use crate::base::settings::variable;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::thread;

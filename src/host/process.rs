@@ -1,8 +1,8 @@
 //! Child processes and temporary files, which a signal does not leave behind.
 
 use super::signals::{self, Witness, registry, remove};
-use crate::layers::base::settings::{AUDIT, DRY_RUN, TALLY, TRACE};
-use crate::layers::base::text::{quote, show};
+use crate::base::settings::{AUDIT, DRY_RUN, TALLY, TRACE};
+use crate::base::text::{quote, show};
 use libc::pid_t;
 use signal_hook::low_level::emulate_default_handler;
 use std::io::{self, Read, Seek};
@@ -12,18 +12,18 @@ use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::Instant;
 
 /// A file or directory that is removed when this is dropped, and on a fatal signal.
-pub struct Temporary(PathBuf);
+pub(crate) struct Temporary(PathBuf);
 
 impl Temporary {
     /// Runs `create` at a moment when no signal can come between it and the registration.
-    pub fn new(create: impl FnOnce() -> io::Result<PathBuf>) -> io::Result<Self> {
+    pub(crate) fn new(create: impl FnOnce() -> io::Result<PathBuf>) -> io::Result<Self> {
         let mut registry = registry();
         let path = create()?;
         registry.paths.push(path.clone());
         Ok(Self(path))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.0
     }
 }
@@ -88,13 +88,13 @@ fn supervise<T>(command: &mut Command, as_group: bool, wait: impl FnOnce(Child) 
 }
 
 /// Runs one of cudald's own helpers, in a process group that a signal takes down whole.
-pub fn capture(command: &mut Command) -> io::Result<Output> {
+pub(crate) fn capture(command: &mut Command) -> io::Result<Output> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     supervise(command, true, Child::wait_with_output)
 }
 
 /// Runs the real tool with cudald's own descriptors, passing fatal signals on to it.
-pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
+pub(crate) fn run(command: &mut Command) -> io::Result<ExitStatus> {
     supervise(command, false, |mut child| child.wait())
 }
 
@@ -122,14 +122,14 @@ pub(crate) fn run_build(command: &mut Command) -> io::Result<ExitStatus> {
 }
 
 /// Becomes the real tool. Returns only if that fails.
-pub fn exec(command: &mut Command) -> io::Error {
+pub(crate) fn exec(command: &mut Command) -> io::Error {
     tracing::debug!("exec {}", line_of(command));
     signals::restore();
     command.exec()
 }
 
 /// Ends this process as `status` says that another ended.
-pub fn exit_like(status: ExitStatus) -> ! {
+pub(crate) fn exit_like(status: ExitStatus) -> ! {
     signals::restore();
     if let Some(signal) = status.signal() {
         let _ = emulate_default_handler(signal);
@@ -139,7 +139,7 @@ pub fn exit_like(status: ExitStatus) -> ! {
 
 /// The real tool could not be started. The shell's status for that is 127.
 #[derive(Debug)]
-pub struct CannotRun(pub String);
+pub(crate) struct CannotRun(pub String);
 
 impl std::fmt::Display for CannotRun {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -150,6 +150,6 @@ impl std::fmt::Display for CannotRun {
 impl std::error::Error for CannotRun {}
 
 /// The error for a command that did not start.
-pub fn cannot_run(command: &Command, error: std::io::Error) -> anyhow::Error {
+pub(crate) fn cannot_run(command: &Command, error: io::Error) -> anyhow::Error {
     CannotRun(format!("cannot run {}: {error}", show(command.get_program()))).into()
 }

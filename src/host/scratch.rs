@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 /// A temporary directory, made when first needed.
 #[derive(Default)]
-pub struct Scratch {
+pub(crate) struct Scratch {
     dir: OnceCell<Temporary>,
     /// Passes over a `TMPDIR` whose name would break the tool that gets to see it.
     suits: Option<fn(&Path) -> bool>,
@@ -19,7 +19,7 @@ pub struct Scratch {
 
 impl Scratch {
     /// One whose path satisfies `suits`.
-    pub fn such_that(suits: fn(&Path) -> bool) -> Self {
+    pub(crate) fn such_that(suits: fn(&Path) -> bool) -> Self {
         Self { suits: Some(suits), ..Self::default() }
     }
 
@@ -30,12 +30,12 @@ impl Scratch {
     }
 
     /// The directory, if it has been made.
-    pub fn existing(&self) -> Option<&Path> {
+    pub(crate) fn existing(&self) -> Option<&Path> {
         self.dir.get().map(Temporary::path)
     }
 
     /// The directory.
-    pub fn path(&self) -> Result<&Path> {
+    pub(crate) fn path(&self) -> Result<&Path> {
         if let Some(dir) = self.existing() {
             return Ok(dir);
         }
@@ -60,7 +60,7 @@ impl Scratch {
     }
 
     /// A new, empty directory within it.
-    pub fn subdir(&self) -> Result<PathBuf> {
+    pub(crate) fn subdir(&self) -> Result<PathBuf> {
         let dir = self.reserve()?;
         fs::create_dir(&dir).context("cannot make a temporary directory")?;
         Ok(dir)
@@ -68,13 +68,13 @@ impl Scratch {
 }
 
 /// This process's user.
-pub fn user_id() -> u32 {
+pub(crate) fn user_id() -> u32 {
     // SAFETY: `geteuid` has no preconditions and cannot fail.
     unsafe { libc::geteuid() }
 }
 
 /// Makes `root/name` if need be, and fails unless nobody else can put files there.
-pub fn private_dir(root: &Path, name: &str) -> io::Result<PathBuf> {
+pub(crate) fn private_dir(root: &Path, name: &str) -> io::Result<PathBuf> {
     let dir = root.join(name);
     let meta = fs::symlink_metadata(&dir).or_else(|_| {
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;

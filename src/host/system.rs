@@ -1,7 +1,7 @@
 //! The directories in which a machine keeps its libraries: this one, or one whose files lie in a sysroot.
 
 use super::Target;
-use crate::layers::base::text::path;
+use crate::base::text::path;
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -11,12 +11,12 @@ const MAX_INCLUDE_DEPTH: u8 = 4;
 const MAX_SYMBOLIC_LINKS: usize = 40;
 
 /// Debian's directory name for this machine's libraries.
-pub fn multiarch() -> String {
+pub(crate) fn multiarch() -> String {
     Target::HOST.multiarch()
 }
 
 /// The directories that the loader searches without being told.
-pub fn system_dirs() -> &'static [PathBuf] {
+pub(crate) fn system_dirs() -> &'static [PathBuf] {
     static DIRS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| System::new(Path::new("/"), Target::HOST).configured_dirs());
     &DIRS
 }
@@ -166,16 +166,11 @@ fn parse_cache(file: &[u8]) -> Option<Vec<(PathBuf, PathBuf)>> {
 }
 
 /// Whether `dir` holds the system's or the host compiler's libraries, whatever else it holds.
-pub fn is_system_dir(dir: &Path) -> bool {
+pub(crate) fn is_system_dir(dir: &Path) -> bool {
     let Ok(real) = dir.canonicalize() else {
         return false;
     };
     let below_root = real.strip_prefix("/usr").or(real.strip_prefix("/")).unwrap_or(&real);
     let general = [format!("lib/{}", multiarch()), "lib".into(), "lib64".into()];
     general.iter().any(|general| below_root == Path::new(general)) || below_root.starts_with("lib/gcc")
-}
-
-/// Whether the dynamic loader searches `dir` without being told.
-pub fn is_loader_dir(dir: &Path) -> bool {
-    system_dirs().iter().any(|known| known.canonicalize().is_ok_and(|known| known == dir))
 }

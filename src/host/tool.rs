@@ -1,8 +1,8 @@
 //! Finding the real tool, and never cudald itself.
 
 use super::process::CannotRun;
-use crate::layers::base::settings::{CALLED, variable};
-use crate::layers::base::text::{base_name, is_among, show};
+use crate::base::settings::{CALLED, variable};
+use crate::base::text::{base_name, is_among, show};
 use anyhow::Result;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -23,7 +23,7 @@ const MAX_CALLS: usize = 4;
 
 /// A program that cudald stands in for.
 #[derive(Clone, Debug)]
-pub struct Tool {
+pub(crate) struct Tool {
     pub program: PathBuf,
     /// What the tool calls itself in its messages, and finds its own files by.
     name: OsString,
@@ -33,12 +33,12 @@ pub struct Tool {
 
 impl Tool {
     /// The program at `path`.
-    pub fn at(path: PathBuf) -> Self {
+    pub(crate) fn at(path: PathBuf) -> Self {
         Self { name: path.clone().into(), program: path, launchers: Vec::new() }
     }
 
     /// The program that the shell would run for `name` if cudald were not there.
-    pub fn find(name: &OsStr) -> Result<Self> {
+    pub(crate) fn find(name: &OsStr) -> Result<Self> {
         let mut tool = Self::among(candidates(name), name)?;
         if candidates(name).find(|path| is_executable(path)).is_some_and(|first| first == tool.program) {
             tool.name = name.to_owned();
@@ -47,12 +47,12 @@ impl Tool {
     }
 
     /// As [`Self::find`], for a program that may well be absent.
-    pub fn find_real(name: &OsStr) -> Option<PathBuf> {
+    pub(crate) fn find_real(name: &OsStr) -> Option<PathBuf> {
         Self::find(name).ok().map(|tool| tool.program)
     }
 
     /// The first of `paths` that is neither cudald nor a wrapper that has called it.
-    pub fn among(paths: impl Iterator<Item = PathBuf>, name: &OsStr) -> Result<Self> {
+    pub(crate) fn among(paths: impl Iterator<Item = PathBuf>, name: &OsStr) -> Result<Self> {
         let called = called();
         let calls = |path: &Path| called.iter().filter(|earlier| *earlier == path).count();
         let mut last = None;
@@ -74,17 +74,17 @@ impl Tool {
     }
 
     /// The same tool, run through `launchers`.
-    pub fn launched_by(self, launchers: Vec<PathBuf>) -> Self {
+    pub(crate) fn launched_by(self, launchers: Vec<PathBuf>) -> Self {
         Self { launchers, ..self }
     }
 
     /// The start of its command line.
-    pub fn words(&self) -> Vec<OsString> {
+    pub(crate) fn words(&self) -> Vec<OsString> {
         self.launchers.iter().map(OsString::from).chain([self.name.clone()]).collect()
     }
 
     /// The command that runs it with `args`.
-    pub fn command(&self, args: &[OsString]) -> Command {
+    pub(crate) fn command(&self, args: &[OsString]) -> Command {
         let words = self.words();
         let mut command = Command::new(self.launchers.first().unwrap_or(&self.program));
         command.arg0(&words[0]).args(&words[1..]).args(args);
@@ -95,7 +95,7 @@ impl Tool {
     }
 
     /// Whether it is clang or a compiler built on it, by any of its names.
-    pub fn is_clang(&self) -> bool {
+    pub(crate) fn is_clang(&self) -> bool {
         is_named_like_clang(&self.program) || self.program.canonicalize().is_ok_and(|it| is_named_like_clang(&it))
     }
 }
@@ -138,7 +138,7 @@ pub(crate) fn is_executable(path: &Path) -> bool {
 }
 
 /// Whether `path` is this program, a copy of it, or a link to another release of it.
-pub fn is_cudald(path: &Path) -> bool {
+pub(crate) fn is_cudald(path: &Path) -> bool {
     static OWN: LazyLock<Option<fs::Metadata>> = LazyLock::new(|| fs::metadata("/proc/self/exe").ok());
     let is_copy = |meta: fs::Metadata| {
         OWN.as_ref().is_some_and(|own| {

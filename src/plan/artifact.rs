@@ -4,10 +4,10 @@
 //! own, to which the paths in its steps are relative.
 
 use super::DeviceJob;
-use crate::layers::base::text::{base_name, os, path};
-use crate::layers::device::Module;
-use crate::layers::device::shrink::Policy;
-use crate::layers::formats::{File, Source, archive_writer};
+use crate::base::text::{base_name, os, path};
+use crate::device::Module;
+use crate::device::shrink::Policy;
+use crate::formats::{File, Source, archive_writer};
 use std::ffi::OsString;
 use std::hash::{Hash, Hasher};
 use std::io;

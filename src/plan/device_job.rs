@@ -1,13 +1,13 @@
 //! One device link: cudald's own, or one that was asked of nvcc.
 
 use super::{Recipe, Step};
-use crate::layers::base::Arch;
-use crate::layers::base::text::prefixed;
-use crate::layers::device::{Module, objects};
-use crate::layers::host::Target;
-use crate::layers::toolkit::Toolkit;
-use crate::layers::toolkit::compiler::HostCompiler;
-use crate::layers::toolkit::listing::Commands;
+use crate::base::Arch;
+use crate::base::text::prefixed;
+use crate::device::{Module, objects};
+use crate::host::Target;
+use crate::toolkit::Toolkit;
+use crate::toolkit::compiler::HostCompiler;
+use crate::toolkit::listing::Commands;
 use anyhow::Result;
 use std::ffi::OsString;
 use std::hash::{Hash, Hasher};
@@ -49,7 +49,7 @@ pub(crate) struct Request {
 
 /// Why a device link failed.
 #[derive(Clone, Debug, Default)]
-pub struct DeviceLinkFailure {
+pub(crate) struct DeviceLinkFailure {
     /// The ids of the job's modules.
     pub modules: Vec<Vec<u8>>,
     /// Each undefined device symbol, with the id of a module that needs it if nvlink says.

@@ -9,14 +9,14 @@ mod repair;
 mod verdict;
 
 pub(crate) use artifact::{Artifact, Shrinking, Step};
-pub use device_job::DeviceLinkFailure;
+pub(crate) use device_job::DeviceLinkFailure;
 pub(crate) use device_job::{DeviceJob, Origin, Request};
 pub(crate) use recipe::Recipe;
 pub(crate) use repair::{Arg, Edit, Repair};
-pub use repair::{Evidence, LastingFix, Rewrite};
+pub(crate) use repair::{Evidence, LastingFix, Rewrite};
 pub(crate) use verdict::{Doubt, PassReason, Verdict};
 
-use crate::layers::base::Diagnostic;
+use crate::base::Diagnostic;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::Range;

@@ -4,10 +4,10 @@
 //! nvcc passes names through a shell, and CUDA 13 writes its search paths into the cubin.
 
 use super::{DeviceJob, Step};
-use crate::layers::base::text::base_name;
-use crate::layers::device::claims;
-use crate::layers::device::symbols::Names;
-use crate::layers::toolkit::Toolkit;
+use crate::base::text::base_name;
+use crate::device::claims;
+use crate::device::symbols::Names;
+use crate::toolkit::Toolkit;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 

@@ -1,14 +1,14 @@
 //! What a rule proposes, and the record of it once it is applied.
 
 use super::Artifact;
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::size;
+use crate::base::Diagnostic;
+use crate::base::text::size;
 use serde_json::{Map, Value};
 use std::ffi::OsString;
 use std::ops::Range;
 
 /// Facts behind a rewrite, as the log gives them.
-pub type Evidence = Map<String, Value>;
+pub(crate) type Evidence = Map<String, Value>;
 
 /// An argument of a rewritten line.
 pub(crate) enum Arg<'a> {
@@ -37,7 +37,7 @@ impl<'a> Edit<'a> {
 
 /// How to mend the build itself, so that it needs no rewrite.
 #[derive(Clone, Debug)]
-pub struct LastingFix {
+pub(crate) struct LastingFix {
     pub cmake: String,
     pub bazel: String,
     pub make: String,
@@ -55,7 +55,7 @@ pub(crate) struct Repair<'a> {
 
 /// A repair that has been applied.
 #[derive(Clone, Debug)]
-pub struct Rewrite {
+pub(crate) struct Rewrite {
     pub rule: &'static str,
     pub summary: String,
     pub evidence: Evidence,
@@ -74,7 +74,7 @@ impl Rewrite {
     }
 
     /// A rewrite whose changes are yet to be recorded.
-    pub fn new(rule: &'static str, summary: String, evidence: Evidence, lasting_fix: LastingFix) -> Self {
+    pub(crate) fn new(rule: &'static str, summary: String, evidence: Evidence, lasting_fix: LastingFix) -> Self {
         Self { rule, summary, evidence, removed: Vec::new(), added: Vec::new(), lasting_fix }
     }
 }

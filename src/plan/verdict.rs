@@ -68,7 +68,7 @@ pub(crate) enum Doubt {
 
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use crate::layers::base::text::{brief_list, demangle};
+        use crate::base::text::{brief_list, demangle};
         match self {
             Self::References(symbols) => {
                 write!(f, "whether the output needs {}", brief_list(symbols.iter().map(|symbol| demangle(symbol))))

@@ -2,8 +2,8 @@
 //!
 //! Each link that is not healthy appends a line of JSON to a file beside the tally.
 
-use crate::layers::base::text::{count, show};
-use crate::layers::plan::Plan;
+use crate::base::text::{count, show};
+use crate::plan::Plan;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

@@ -1,8 +1,8 @@
 //! The dry run: a bash script that does what cudald would, with the reasons as comments.
 
 use super::script::Script;
-use crate::layers::base::text::{list, quote, show};
-use crate::layers::plan::{Plan, Rewrite, Verdict};
+use crate::base::text::{list, quote, show};
+use crate::plan::{Plan, Rewrite, Verdict};
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 use std::path::Path;

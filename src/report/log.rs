@@ -1,7 +1,7 @@
 //! `CUDALD_LOG`: one line of JSON for each rewritten link.
 
-use crate::layers::base::text::unicode;
-use crate::layers::plan::Plan;
+use crate::base::text::unicode;
+use crate::plan::Plan;
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::fs::OpenOptions;

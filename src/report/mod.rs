@@ -7,31 +7,31 @@ pub(crate) mod script;
 pub(crate) mod tally;
 pub(crate) mod trace;
 
-use crate::layers::base::settings::{Settings, variable};
-use crate::layers::base::text::show;
-use crate::layers::base::{Diagnostic, Severity};
-use crate::layers::plan::Plan;
+use crate::base::settings::{Settings, variable};
+use crate::base::text::show;
+use crate::base::{Diagnostic, Severity};
+use crate::plan::Plan;
 use std::io::{self, IsTerminal, Write};
 
 /// Whether to write colours to `stream`.
-pub fn wants_colour(stream: &impl IsTerminal) -> bool {
+pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && variable("NO_COLOR").is_none() && variable("TERM").is_some_and(|term| term != "dumb")
 }
 
 /// Writes a line to stderr in one piece, so that parallel links do not mix their lines.
-pub fn say(line: &str) {
+pub(crate) fn say(line: &str) {
     // A closed stderr must not fail a link.
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 /// Writes to stdout. A reader that has left, such as `head`, is no error.
-pub fn print(text: impl AsRef<[u8]>) {
+pub(crate) fn print(text: impl AsRef<[u8]>) {
     let mut stdout = io::stdout();
     let _ = stdout.write_all(text.as_ref()).and_then(|()| stdout.flush());
 }
 
 /// Prints a finding on stderr.
-pub fn emit(diagnostic: &Diagnostic) {
+pub(crate) fn emit(diagnostic: &Diagnostic) {
     say(&diagnostic.render(wants_colour(&io::stderr())));
 }
 
@@ -44,6 +44,13 @@ pub(crate) fn note(message: String) {
 pub(crate) fn replay(stdout: &[u8], stderr: &[u8]) {
     print(stdout);
     let _ = io::stderr().write_all(stderr);
+}
+
+/// Reports mistyped settings, and tells whether one of them stops the link.
+pub(crate) fn mistakes(settings: &Settings, rules: &[&str]) -> bool {
+    let mistakes = settings.mistakes(rules);
+    mistakes.iter().for_each(emit);
+    mistakes.iter().any(Diagnostic::stops_link)
 }
 
 /// Reports a plan that is about to be carried out, or refused.

@@ -1,15 +1,15 @@
 //! The steps of artifacts as bash commands. `execute::steps` runs the same ones.
 
-use crate::layers::base::text::{os, quote};
-use crate::layers::formats::{Archive, Source, Store};
-use crate::layers::plan::{Origin, Planned, Shrinking, Step};
+use crate::base::text::{os, quote};
+use crate::formats::{Archive, Source, Store};
+use crate::plan::{Origin, Planned, Shrinking, Step};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The commands that make the files which a rewritten line names.
 #[derive(Clone, Default)]
-pub struct Script {
+pub(crate) struct Script {
     /// The directory that the script calls `$work`.
     pub work: Option<PathBuf>,
     pub lines: Vec<String>,
@@ -17,7 +17,7 @@ pub struct Script {
 
 impl Script {
     /// One word of a command.
-    pub fn word(&self, word: impl AsRef<OsStr>) -> String {
+    pub(crate) fn word(&self, word: impl AsRef<OsStr>) -> String {
         let word = word.as_ref().as_bytes();
         let work = self.work.as_ref().map(|work| work.as_os_str().as_bytes());
         let Some((at, work)) = work.and_then(|work| Some((memchr::memmem::find(word, work)?, work))) else {
@@ -28,7 +28,7 @@ impl Script {
     }
 
     /// A whole command.
-    pub fn command(&self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+    pub(crate) fn command(&self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
         words.into_iter().map(|word| self.word(word)).collect::<Vec<_>>().join(" ")
     }
 

@@ -1,6 +1,6 @@
 //! How the links beneath a cudald process ended. Each appends one byte to a shared file.
 
-use crate::layers::plan::{Plan, Verdict};
+use crate::plan::{Plan, Verdict};
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::Path;
@@ -8,7 +8,7 @@ use std::path::Path;
 /// What became of one link.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Untouched = b'.',
     Mended = b'm',
     Refused = b'r',
@@ -26,26 +26,26 @@ impl Outcome {
 }
 
 /// Adds to the tally, if it still exists: a build server may outlive the run that started it.
-pub fn record(tally: &Path, outcome: Outcome) {
+pub(crate) fn record(tally: &Path, outcome: Outcome) {
     let file = OpenOptions::new().append(true).open(tally);
     let _ = file.and_then(|mut file| file.write_all(&[outcome as u8]));
 }
 
 /// The outcomes so far.
-pub struct Tally(Vec<u8>);
+pub(crate) struct Tally(Vec<u8>);
 
 impl Tally {
-    pub fn read(tally: &Path) -> Self {
+    pub(crate) fn read(tally: &Path) -> Self {
         Self(fs::read(tally).unwrap_or_default())
     }
 
     /// The number of links.
-    pub fn seen(&self) -> usize {
+    pub(crate) fn seen(&self) -> usize {
         self.0.len()
     }
 
     /// The number of links that ended so.
-    pub fn count(&self, outcome: Outcome) -> usize {
+    pub(crate) fn count(&self, outcome: Outcome) -> usize {
         self.0.iter().filter(|&&byte| byte == outcome as u8).count()
     }
 }

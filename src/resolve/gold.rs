@@ -5,7 +5,7 @@ use super::Step;
 use super::lazy::LazySymbols;
 use super::symbol::{Binding, Strength, SymbolState};
 use super::table::{Candidate, Offer, Table};
-use crate::layers::formats::{Presence, Symbol};
+use crate::formats::{Presence, Symbol};
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -1,12 +1,12 @@
 //! From names on the line to open files, with scripts replaced by what they name.
 
 use super::{Linker, SearchPath};
-use crate::layers::base::limits::{LimitExceeded, Nesting};
-use crate::layers::base::text::{base_name, os, path};
-use crate::layers::cmdline::{Entry, Flavor, Item, LinkLine, Name, State};
-use crate::layers::formats::script::{self, Assignment, Command};
-use crate::layers::formats::{Contents, File, FileKind, Source, Store};
-use crate::layers::host::Target;
+use crate::base::limits::{LimitExceeded, Nesting};
+use crate::base::text::{base_name, os, path};
+use crate::cmdline::{Entry, Flavor, Item, LinkLine, Name, State};
+use crate::formats::script::{self, Assignment, Command};
+use crate::formats::{Contents, File, FileKind, Source, Store};
+use crate::host::Target;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 

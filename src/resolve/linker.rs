@@ -1,13 +1,13 @@
 //! Which linker a program is.
 
-use crate::layers::base::Version;
-use crate::layers::base::limits::LimitExceeded;
-use crate::layers::base::settings::variable;
-use crate::layers::base::text::{base_name, path};
-use crate::layers::cmdline::Flavor;
-use crate::layers::cmdline::response::{self, Quoting};
-use crate::layers::formats::script;
-use crate::layers::host::tool::is_script;
+use crate::base::Version;
+use crate::base::limits::LimitExceeded;
+use crate::base::settings::variable;
+use crate::base::text::{base_name, path};
+use crate::cmdline::Flavor;
+use crate::cmdline::response::{self, Quoting};
+use crate::formats::script;
+use crate::host::tool::is_script;
 use memchr::memmem::find;
 use std::cell::OnceCell;
 use std::ffi::OsString;

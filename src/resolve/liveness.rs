@@ -1,7 +1,7 @@
 //! `--gc-sections`: a reference from a discarded section needs no definition.
 
 use super::Resolution;
-use crate::layers::formats::{Section, Symbol};
+use crate::formats::{Section, Symbol};
 use foldhash::{HashMap, HashSet};
 use object::LittleEndian as LE;
 use object::elf::{SHF_ALLOC, SHF_GNU_RETAIN, SHT_NOTE};

@@ -4,7 +4,7 @@
 use super::symbol::{Binding, Strength};
 use super::table::{Candidate, Offer, Table};
 use super::{Linker, Step};
-use crate::layers::formats::{Presence, Symbol};
+use crate::formats::{Presence, Symbol};
 use foldhash::{HashMap, HashSet};
 
 pub(super) fn resolve(table: &mut Table, linker: &Linker) {

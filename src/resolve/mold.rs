@@ -4,9 +4,9 @@
 use super::symbol::{Strength, SymbolState};
 use super::table::{Candidate, InputFile, Offer, Table, symbol_map};
 use super::{Linker, Step};
-use crate::layers::base::Version;
-use crate::layers::cmdline::{Item, Name};
-use crate::layers::formats::{Contents, Presence, Symbol};
+use crate::base::Version;
+use crate::cmdline::{Item, Name};
+use crate::formats::{Contents, Presence, Symbol};
 use foldhash::{HashMap, HashSet};
 
 /// The oldest version in which the rules of the latest have been seen.

@@ -1,8 +1,8 @@
 //! Where each linker looks for `-l` libraries.
 
-use crate::layers::base::text::{os, path};
-use crate::layers::cmdline::{Flavor, Options};
-use crate::layers::host::Target;
+use crate::base::text::{os, path};
+use crate::cmdline::{Flavor, Options};
+use crate::host::Target;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

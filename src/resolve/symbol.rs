@@ -1,6 +1,6 @@
 //! What a link knows of one symbol.
 
-use crate::layers::formats::{Presence, Symbol};
+use crate::formats::{Presence, Symbol};
 
 /// A stronger definition replaces a weaker one; among equals the first stays. GNU ld and mold
 /// make exceptions for common symbols.

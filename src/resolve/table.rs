@@ -2,9 +2,9 @@
 
 use super::symbol::SymbolState;
 use super::{Inputs, Step, Variation};
-use crate::layers::base::text::base_name;
-use crate::layers::cmdline::{Flavor, LinkLine};
-use crate::layers::formats::{Archive, Contents, Elf, Source, Store, Symbol};
+use crate::base::text::base_name;
+use crate::cmdline::{Flavor, LinkLine};
+use crate::formats::{Archive, Contents, Elf, Source, Store, Symbol};
 use foldhash::{HashMap, HashSet};
 
 /// An object that the link takes, or a shared library that it reads.

@@ -2,15 +2,15 @@
 //! Nothing refers to a fatbin by a short relocation, so it can stand after everything else.
 
 use super::{Proposal, Rule};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{list, show, size};
-use crate::layers::cmdline::{Flavor, Item, LdOption};
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in};
-use crate::layers::facts::Context;
-use crate::layers::formats::Section;
-use crate::layers::host::Target;
-use crate::layers::plan::{Arg, Artifact, Doubt, Edit, LastingFix, Repair};
-use crate::layers::resolve::{InputFile, Resolution};
+use crate::base::Diagnostic;
+use crate::base::text::{list, show, size};
+use crate::cmdline::{Flavor, Item, LdOption};
+use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in};
+use crate::facts::Context;
+use crate::formats::Section;
+use crate::host::Target;
+use crate::plan::{Arg, Artifact, Doubt, Edit, LastingFix, Repair};
+use crate::resolve::{InputFile, Resolution};
 use object::LittleEndian as LE;
 use object::elf::SHF_ALLOC;
 use serde_json::json;
@@ -180,7 +180,7 @@ fn review(context: &Context) -> Vec<Diagnostic> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::facts::fake::{Binary, FakeMachine};
 
     #[test]
     fn an_ordinary_link_is_not_even_doubted() {

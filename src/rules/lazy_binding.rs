@@ -4,12 +4,12 @@
 //! `-z lazy` would cure it, but gives up hardening that the build asked for, so that is the user's choice.
 
 use super::Rule;
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{brief_list, demangle, show};
-use crate::layers::cmdline::LdOption;
-use crate::layers::device::libraries;
-use crate::layers::facts::Context;
-use crate::layers::plan::Doubt;
+use crate::base::Diagnostic;
+use crate::base::text::{brief_list, demangle, show};
+use crate::cmdline::LdOption;
+use crate::device::libraries;
+use crate::facts::Context;
+use crate::plan::Doubt;
 
 pub(super) const RULE: Rule = Rule { review, ..Rule::named("lazy-binding") };
 
@@ -56,7 +56,7 @@ pub(crate) fn describe(program: &str, symbols: &[&[u8]]) -> Diagnostic {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::facts::fake::{Binary, FakeMachine};
 
     #[test]
     fn only_a_program_that_is_bound_at_start_fails() {

@@ -28,9 +28,9 @@ pub(crate) mod weak_runtime;
 
 pub(crate) use driver_stub::is_stubs_dir;
 
-use crate::layers::base::Diagnostic;
-use crate::layers::facts::Context;
-use crate::layers::plan::Repair;
+use crate::base::Diagnostic;
+use crate::facts::Context;
+use crate::plan::Repair;
 
 /// A repair, nothing, or a reason to give up. Only an error also stops the link.
 pub(crate) type Proposal<'a> = Result<Option<Repair<'a>>, Diagnostic>;
@@ -48,6 +48,11 @@ impl Rule {
     const fn named(name: &'static str) -> Self {
         Self { name, repair: |_| Ok(None), review: |_| Vec::new() }
     }
+}
+
+/// The names that `CUDALD_DISABLE` takes.
+pub(crate) fn names() -> Vec<&'static str> {
+    RULES.iter().map(|rule| rule.name).chain([nvcc_arguments::NAME]).collect()
 }
 
 /// The only rule that applies while an input is missing.

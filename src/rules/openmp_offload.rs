@@ -2,13 +2,13 @@
 //! Only the compiler's own link step can keep it.
 
 use super::Rule;
-use crate::layers::base::text::{brief_list, split_dirs};
-use crate::layers::base::{Diagnostic, Version};
-use crate::layers::cmdline::Flavor;
-use crate::layers::device::offload::{RELINK_CLANG_OPENMP, RELINK_GCC_OPENMP, has_gcc_offload, kernels, without_code};
-use crate::layers::facts::Context;
-use crate::layers::formats::offload::{IMAGES, Producer, entries, images};
-use crate::layers::resolve::InputFile;
+use crate::base::text::{brief_list, split_dirs};
+use crate::base::{Diagnostic, Version};
+use crate::cmdline::Flavor;
+use crate::device::offload::{RELINK_CLANG_OPENMP, RELINK_GCC_OPENMP, has_gcc_offload, kernels, without_code};
+use crate::facts::Context;
+use crate::formats::offload::{IMAGES, Producer, entries, images};
+use crate::resolve::InputFile;
 use std::os::unix::ffi::OsStrExt;
 
 pub(crate) const RULE: Rule = Rule { review, ..Rule::named("openmp-offload") };
@@ -97,7 +97,7 @@ fn lost_by_clang(context: &Context) -> Option<Diagnostic> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::facts::fake::{Binary, FakeMachine};
 
     fn machine() -> FakeMachine {
         let object = Binary::object().needs("GOMP_target_ext").section(b".gnu.offload_lto_.opts", "x");

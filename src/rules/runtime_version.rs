@@ -1,12 +1,12 @@
 //! `runtime-version`: warnings about runtimes that do not suit each other or the objects.
 
 use super::Rule;
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{os, path, show};
-use crate::layers::device::libraries::{self, CudaLibrary};
-use crate::layers::facts::Context;
-use crate::layers::formats::names::split_file_name;
-use crate::layers::resolve::Process;
+use crate::base::Diagnostic;
+use crate::base::text::{os, path, show};
+use crate::device::libraries::{self, CudaLibrary};
+use crate::facts::Context;
+use crate::formats::names::split_file_name;
+use crate::resolve::Process;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -44,10 +44,10 @@ fn review(context: &Context) -> Vec<Diagnostic> {
 }
 
 /// Finds two major versions of the runtime in one process. `in_output` is the static one.
-pub fn two_majors(process: &Process, in_output: Option<(u32, String)>, prefix: &str) -> Option<Diagnostic> {
+pub(crate) fn two_majors(process: &Process, in_output: Option<(u32, String)>, prefix: &str) -> Option<Diagnostic> {
     let major = |soname: &[u8]| {
         let (_, ending) = split_file_name(soname).filter(|_| is_runtime(path(soname)))?;
-        Some(crate::layers::base::version::leading_number(ending.strip_prefix(b"so.")?)?.0)
+        Some(crate::base::version::leading_number(ending.strip_prefix(b"so.")?)?.0)
     };
     let libraries = process.libraries.iter().enumerate();
     let loaded = libraries.filter_map(|(index, library)| Some((major(library.soname())?, process.chain(index))));
@@ -65,8 +65,8 @@ pub fn two_majors(process: &Process, in_output: Option<(u32, String)>, prefix: &
 #[cfg(test)]
 mod tests {
     use super::RULE;
-    use crate::layers::base::Version;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::base::Version;
+    use crate::facts::fake::{Binary, FakeMachine};
 
     fn machine() -> FakeMachine {
         FakeMachine::default()

@@ -2,13 +2,13 @@
 
 use super::device_link::front;
 use super::{Proposal, Rule};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{brief_list, prefixed, show};
-use crate::layers::device::registration::{self, Fault, Ids, LinkedFile, module_name};
-use crate::layers::device::{objects, router};
-use crate::layers::facts::Context;
-use crate::layers::facts::survey::is_defined_in_output;
-use crate::layers::plan::{Arg, Artifact, Edit, LastingFix, Repair, Step};
+use crate::base::Diagnostic;
+use crate::base::text::{brief_list, prefixed, show};
+use crate::device::registration::{self, Fault, Ids, LinkedFile, module_name};
+use crate::device::{objects, router};
+use crate::facts::Context;
+use crate::facts::survey::is_defined_in_output;
+use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair, Step};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -128,8 +128,8 @@ pub(crate) fn describe(fault: Fault, ids: &Ids, label: impl Fn(usize) -> String)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::device::module::MODULE_IDS;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::device::module::MODULE_IDS;
+    use crate::facts::fake::{Binary, FakeMachine};
 
     /// A library that holds the modules `ids`, with a device link as nvcc makes it.
     fn library(name: &str, ids: [&str; 2]) -> Binary {

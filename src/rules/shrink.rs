@@ -2,18 +2,18 @@
 //! objects the link takes, and replaces each input that has device code by a smaller copy.
 
 use super::{Proposal, Rule};
-use crate::layers::base::text::{brief_list, list};
-use crate::layers::base::{Arch, Diagnostic};
-use crate::layers::device::fatbin::{Fatbin, Kind};
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in, module_ids};
-use crate::layers::device::shrink::{Policy, loaded_on};
-use crate::layers::device::symbols::DeviceSymbols;
-use crate::layers::device::{Module, libraries};
-use crate::layers::facts::Context;
-use crate::layers::facts::survey::DeviceLink;
-use crate::layers::formats::File;
-use crate::layers::plan::{Arg, Artifact, Edit, LastingFix, Repair, Shrinking};
-use crate::layers::resolve::InputFile;
+use crate::base::text::{brief_list, list};
+use crate::base::{Arch, Diagnostic};
+use crate::device::fatbin::{Fatbin, Kind};
+use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in, module_ids};
+use crate::device::shrink::{Policy, loaded_on};
+use crate::device::symbols::DeviceSymbols;
+use crate::device::{Module, libraries};
+use crate::facts::Context;
+use crate::facts::survey::DeviceLink;
+use crate::formats::File;
+use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair, Shrinking};
+use crate::resolve::InputFile;
 use foldhash::HashSet;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ pub(super) const RULE: Rule = Rule { repair, ..Rule::named("shrink") };
 
 /// Of `targets`, the best for each listed GPU; where none suits, the GPU's own if every module serves it.
 pub(crate) fn targets_for(context: &Context, modules: &[Module], targets: Vec<Arch>) -> Vec<Arch> {
-    let gpus = context.settings.gpus().ok().filter(|_| context.settings.enables(RULE.name)).unwrap_or_default();
+    let gpus = if context.settings.enables(RULE.name) { &context.settings.gpus[..] } else { &[] };
     let for_gpu = |&gpu: &Arch| {
         let best = targets.iter().copied().filter(|target| target.runs_on(gpu, false)).max();
         best.or_else(|| modules.iter().all(|module| module.serves(gpu)).then_some(gpu))
@@ -35,7 +35,7 @@ pub(crate) fn targets_for(context: &Context, modules: &[Module], targets: Vec<Ar
 }
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
-    let policy = Policy { compress: context.settings.compresses(), gpus: context.settings.gpus()? };
+    let policy = Policy { compress: context.settings.compress, gpus: context.settings.gpus.clone() };
     let link = context.link;
     if !policy.compress && policy.gpus.is_empty() {
         return Ok(None);
@@ -68,7 +68,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
 }
 
 fn is_archive(file: &File) -> bool {
-    crate::layers::formats::Archive::parse(file).is_some()
+    crate::formats::Archive::parse(file).is_some()
 }
 
 /// How to shrink the file that holds `objects`; `None` if nothing would change.
@@ -159,7 +159,7 @@ fn describe<'a>(policy: &Policy, files: Vec<String>, edits: Vec<Edit<'a>>) -> Re
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::facts::fake::{Binary, FakeMachine};
 
     const KERNEL: &str = ".visible .entry k()";
 
@@ -178,7 +178,7 @@ mod tests {
         let code = || Binary::whole_program(&[80, 90], KERNEL);
         let machine = FakeMachine::default()
             .file("a.o", code())
-            .file("libcublas_static.a", crate::layers::facts::fake::archive([("b.o", code())]));
+            .file("libcublas_static.a", crate::facts::fake::archive([("b.o", code())]));
         let complaint = |line, gpus| {
             machine.with_context(line, |context| check_gpus(context, &archs(gpus), &HashSet::default()).err())
         };

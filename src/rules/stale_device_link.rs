@@ -1,14 +1,14 @@
 //! `stale-device-link`: a device link that was made before a module changed runs the old kernels.
 
 use super::Rule;
-use crate::layers::base::text::{brief_list, demangle};
-use crate::layers::base::{Arch, Diagnostic};
-use crate::layers::device::cubin::{Comparison, Linked};
-use crate::layers::device::fatbin::{Image, Kind};
-use crate::layers::device::{Module, libraries};
-use crate::layers::facts::Context;
-use crate::layers::facts::survey::DeviceLink;
-use crate::layers::formats::Elf;
+use crate::base::text::{brief_list, demangle};
+use crate::base::{Arch, Diagnostic};
+use crate::device::cubin::{Comparison, Linked};
+use crate::device::fatbin::{Image, Kind};
+use crate::device::{Module, libraries};
+use crate::facts::Context;
+use crate::facts::survey::DeviceLink;
+use crate::formats::Elf;
 use foldhash::HashSet;
 
 pub(super) const RULE: Rule = Rule { review, ..Rule::named("stale-device-link") };
@@ -87,8 +87,8 @@ fn copied_image<'m, 'a>(module: &'m Module<'a>, target: Arch) -> Option<&'m Imag
 
 #[cfg(test)]
 mod tests {
-    use crate::layers::device::samples::{device_link, fatbin, module};
-    use crate::layers::facts::fake::FakeMachine;
+    use crate::device::samples::{device_link, fatbin, module};
+    use crate::facts::fake::FakeMachine;
 
     /// What is said of modules with these versions of one function, when the device link has version 1.
     fn said(versions: &[u8], is_inline: bool) -> String {

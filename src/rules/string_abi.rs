@@ -1,13 +1,13 @@
 //! `string-abi`: a function is missing, and a library has it with libstdc++'s other `std::string`.
 
 use super::Rule;
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::demangle;
-use crate::layers::base::version::leading_number;
-use crate::layers::facts::Context;
-use crate::layers::facts::needs::definitions;
-use crate::layers::formats::{File, Store};
-use crate::layers::resolve::Process;
+use crate::base::Diagnostic;
+use crate::base::text::demangle;
+use crate::base::version::leading_number;
+use crate::facts::Context;
+use crate::facts::needs::definitions;
+use crate::formats::{File, Store};
+use crate::resolve::Process;
 use foldhash::{HashMap, HashSet};
 
 pub(super) const RULE: Rule = Rule { review, ..Rule::named("string-abi") };
@@ -112,7 +112,7 @@ fn in_either_abi(symbol: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::facts::fake::{Binary, FakeMachine};
 
     const OLD: &str = "_ZN3c104failESs";
     const NEW: &str = "_ZN3c104failENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";

@@ -2,14 +2,14 @@
 //! modules. Host code that asks the runtime for it, as CUB's does, then picks the wrong tuning.
 
 use super::Rule;
-use crate::layers::base::text::brief_list;
-use crate::layers::base::{Arch, Diagnostic, Severity, Version};
-use crate::layers::device::Module;
-use crate::layers::device::cubin::virtual_architecture;
-use crate::layers::device::fatbin::{Image, Kind};
-use crate::layers::device::module::{common_targets, is_device_runtime};
-use crate::layers::facts::Context;
-use crate::layers::facts::survey::DeviceLink;
+use crate::base::text::brief_list;
+use crate::base::{Arch, Diagnostic, Severity, Version};
+use crate::device::Module;
+use crate::device::cubin::virtual_architecture;
+use crate::device::fatbin::{Image, Kind};
+use crate::device::module::{common_targets, is_device_runtime};
+use crate::facts::Context;
+use crate::facts::survey::DeviceLink;
 
 pub(crate) const RULE: Rule = Rule { review, ..Rule::named("virtual-architecture") };
 
@@ -102,8 +102,8 @@ fn describe(modules: &[&Module], target: Arch, lowest: u32) -> Option<Diagnostic
 
 #[cfg(test)]
 mod tests {
-    use crate::layers::device::samples::{device_link, fatbin, module};
-    use crate::layers::facts::fake::FakeMachine;
+    use crate::device::samples::{device_link, fatbin, module};
+    use crate::facts::fake::FakeMachine;
 
     /// What is said of an sm_86 module with this host symbol, beside one for `other`.
     fn said(host_symbol: &str, other: u32) -> String {

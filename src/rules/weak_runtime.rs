@@ -4,18 +4,18 @@
 //! runtime. A weak definition beats a shared library's, and pulls no member from an archive.
 
 use super::{Proposal, Rule};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{brief_list, demangle, quote, unicode};
-use crate::layers::device::libraries::{self, CudaLibrary};
-use crate::layers::facts::Context;
-use crate::layers::facts::advice::{self, LinkItems};
-use crate::layers::facts::needs::definitions;
-use crate::layers::facts::placement::{args, under};
-use crate::layers::facts::supply::is_archive;
-use crate::layers::formats::tables::{self, Definition};
-use crate::layers::formats::{Archive, Elf, File};
-use crate::layers::plan::{Arg, Artifact, Edit, Repair};
-use crate::layers::resolve::{Input, InputFile, Process, Resolution, Strength};
+use crate::base::Diagnostic;
+use crate::base::text::{brief_list, demangle, quote, unicode};
+use crate::device::libraries::{self, CudaLibrary};
+use crate::facts::Context;
+use crate::facts::advice::{self, LinkItems};
+use crate::facts::needs::definitions;
+use crate::facts::placement::{args, under};
+use crate::facts::supply::is_archive;
+use crate::formats::tables::{self, Definition};
+use crate::formats::{Archive, Elf, File};
+use crate::plan::{Arg, Artifact, Edit, Repair};
+use crate::resolve::{Input, InputFile, Process, Resolution, Strength};
 use object::LittleEndian as LE;
 use object::elf::{EM_AARCH64, EM_X86_64, STB_GLOBAL, Sym64};
 use serde_json::json;
@@ -184,7 +184,7 @@ pub(crate) fn in_process(process: &Process) -> Option<Diagnostic> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::facts::fake::{Binary, FakeMachine, archive};
+    use crate::facts::fake::{Binary, FakeMachine, archive};
     use object::elf::{STB_WEAK, STV_HIDDEN};
 
     fn machine() -> FakeMachine {

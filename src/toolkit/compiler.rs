@@ -1,9 +1,9 @@
 //! The host compiler that a device link needs.
 
 use super::install::glob_below;
-use crate::layers::base::settings::variable;
-use crate::layers::base::text::base_name;
-use crate::layers::host::{Target, Tool, process};
+use crate::base::settings::variable;
+use crate::base::text::base_name;
+use crate::host::{Target, Tool, process};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -17,10 +17,6 @@ pub(crate) struct HostCompiler {
 
 /// The compiler for registration stubs and `-flto` objects: the one that nvcc would be told to
 /// use, the gcc that runs this link, or the first on `PATH`.
-pub fn host_compiler() -> Result<PathBuf> {
-    first_usual(|_| true)
-}
-
 fn first_usual(suits: impl Fn(&PathBuf) -> bool) -> Result<PathBuf> {
     let found = chosen().chain(find_all(["g++", "gcc", "c++", "clang++"].map(OsString::from))).find(suits);
     found.context("no C++ compiler is on PATH, and a device link needs one")

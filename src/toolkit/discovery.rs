@@ -2,10 +2,10 @@
 
 use super::install::{Install, matches, numbers_in, runtime_version, version_suffix};
 use super::nvcc::Toolkit;
-use crate::layers::base::text::{base_name, list, show};
-use crate::layers::base::version::{Version, leading_number};
-use crate::layers::device::libraries::{self, CudaLibrary};
-use crate::layers::host::system::is_system_dir;
+use crate::base::text::{base_name, list, show};
+use crate::base::version::{Version, leading_number};
+use crate::device::libraries::{self, CudaLibrary};
+use crate::host::system::is_system_dir;
 use elsa::FrozenMap;
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -13,7 +13,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 /// The origin of an install that the link's own libraries or `-L` options point to.
-pub const FROM_LINE: &str = "link line";
+pub(crate) const FROM_LINE: &str = "link line";
 
 const ROOT_VARIABLES: &[&str] = &[
     "CUDA_HOME",
@@ -35,7 +35,7 @@ const PYTHON_PACKAGES: &str = "lib/python3*/*-packages/nvidia";
 
 /// A CUDA library in a directory.
 #[derive(Debug)]
-pub struct LibraryFile {
+pub(crate) struct LibraryFile {
     pub library: &'static CudaLibrary,
     pub path: PathBuf,
     pub is_static: bool,
@@ -43,7 +43,7 @@ pub struct LibraryFile {
 
 /// The installs of this machine, and what has been learnt about them.
 #[derive(Default)]
-pub struct Discovery {
+pub(crate) struct Discovery {
     /// `CUDALD_TOOLKIT`
     only: Option<PathBuf>,
     stages: [OnceCell<Vec<Install>>; 3],
@@ -53,17 +53,17 @@ pub struct Discovery {
 
 impl Discovery {
     /// With `only`, that install is the only one.
-    pub fn new(only: Option<PathBuf>) -> Self {
+    pub(crate) fn new(only: Option<PathBuf>) -> Self {
         Self { only, ..Self::default() }
     }
 
     /// Whether the user has named the one toolkit to use.
-    pub fn is_pinned(&self) -> bool {
+    pub(crate) fn is_pinned(&self) -> bool {
         self.only.is_some()
     }
 
     /// The installs in order of preference, starting with those around `library_dirs`.
-    pub fn installs(&self, library_dirs: Vec<PathBuf>) -> impl Iterator<Item = Install> {
+    pub(crate) fn installs(&self, library_dirs: Vec<PathBuf>) -> impl Iterator<Item = Install> {
         let pinned = self.only.iter().flat_map(|root| {
             let found = Install::at(root, "CUDALD_TOOLKIT");
             // It may name pip's target folder, which holds `nvidia/`.
@@ -79,7 +79,7 @@ impl Discovery {
     }
 
     /// Where [`Self::installs`] looks, for messages.
-    pub fn places_searched(&self) -> String {
+    pub(crate) fn places_searched(&self) -> String {
         match &self.only {
             Some(root) => format!("{} (CUDALD_TOOLKIT)", show(root)),
             None => format!(
@@ -92,7 +92,7 @@ impl Discovery {
     }
 
     /// The CUDA libraries in `dir`. Of several files of one kind, the usual one comes first.
-    pub fn libraries_in(&self, dir: &Path) -> &[LibraryFile] {
+    pub(crate) fn libraries_in(&self, dir: &Path) -> &[LibraryFile] {
         self.listings.get(dir).unwrap_or_else(|| {
             let paths = dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
             let mut files: Vec<_> = paths
@@ -113,7 +113,7 @@ impl Discovery {
     }
 
     /// The CUDA major version of the libraries in `dir`, and the whole release if known.
-    pub fn release_in(&self, dir: &Path) -> (Option<u32>, Option<Version>) {
+    pub(crate) fn release_in(&self, dir: &Path) -> (Option<u32>, Option<Version>) {
         let files = self.libraries_in(dir);
         let runtimes = files.iter().filter(|file| file.library.is_runtime());
         let of_runtime = runtimes.map(|file| runtime_version(&file.path)).find(|(major, _)| major.is_some());
@@ -121,7 +121,7 @@ impl Discovery {
     }
 
     /// The CUDA major version that the library at `path` was built for.
-    pub fn major_of(&self, path: &Path) -> Option<u32> {
+    pub(crate) fn major_of(&self, path: &Path) -> Option<u32> {
         major_in_name(path).or_else(|| {
             let dir = path.canonicalize().ok()?.parent()?.to_owned();
             let is_stranger = libraries::of_file(path)?.ships_apart() && is_system_dir(&dir);
@@ -130,7 +130,7 @@ impl Discovery {
     }
 
     /// Asks an nvcc about itself, once.
-    pub fn toolkit(&self, nvcc: &Path) -> Result<&Toolkit, &String> {
+    pub(crate) fn toolkit(&self, nvcc: &Path) -> Result<&Toolkit, &String> {
         let probe = || Box::new(Toolkit::probe(nvcc).map_err(|error| format!("{error:#}")));
         let known = self.toolkits.get(nvcc);
         known.unwrap_or_else(|| self.toolkits.insert(nvcc.to_owned(), probe())).as_ref()
@@ -138,7 +138,7 @@ impl Discovery {
 }
 
 /// The CUDA major version that the name of a shared library, or a soname, gives away.
-pub fn major_in_name(path: &Path) -> Option<u32> {
+pub(crate) fn major_in_name(path: &Path) -> Option<u32> {
     libraries::of_file(path).filter(|library| library.is_numbered_as_cuda())?;
     let real = path.is_symlink().then(|| path.canonicalize().ok()).flatten();
     Some(leading_number(version_suffix(real.as_deref().unwrap_or(path)))?.0)
@@ -154,7 +154,7 @@ fn dirs_in(name: &str) -> Vec<PathBuf> {
 
 fn of_nvcc(nvcc: &Path, origin: &str) -> Vec<Install> {
     match nvcc.canonicalize() {
-        Ok(real) if !crate::layers::host::tool::is_cudald(&real) => Install::at(&real.with_file_name(".."), origin),
+        Ok(real) if !crate::host::tool::is_cudald(&real) => Install::at(&real.with_file_name(".."), origin),
         _ => Vec::new(),
     }
 }

@@ -1,7 +1,7 @@
 //! What a toolkit's headers tell about its functions.
 
-use crate::layers::base::Version;
-use crate::layers::base::version::leading_number;
+use crate::base::Version;
+use crate::base::version::leading_number;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use std::path::Path;
 pub(crate) const DRIVER_TYPEDEFS: &str = "cudaTypedefs.h";
 
 /// The release that brought a driver function, from the typedefs in `include_dir`.
-pub fn version_introducing(symbol: &[u8], include_dir: &Path) -> Option<Version> {
+pub(crate) fn version_introducing(symbol: &[u8], include_dir: &Path) -> Option<Version> {
     version_in_typedefs(symbol, &std::fs::read(include_dir.join(DRIVER_TYPEDEFS)).ok()?)
 }
 

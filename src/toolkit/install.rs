@@ -1,16 +1,16 @@
 //! One installation of CUDA software, and where each packaging keeps its libraries.
 
-use crate::layers::base::Version;
-use crate::layers::base::text::{base_name, show};
-use crate::layers::base::version::leading_number;
-use crate::layers::host::Target;
+use crate::base::Version;
+use crate::base::text::{base_name, show};
+use crate::base::version::leading_number;
+use crate::host::Target;
 use memchr::memmem::find;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A directory tree with CUDA libraries, a compiler, or both.
 #[derive(Clone, Debug)]
-pub struct Install {
+pub(crate) struct Install {
     pub root: PathBuf,
     /// How it was found, for messages.
     pub origin: String,
@@ -18,7 +18,7 @@ pub struct Install {
 
 impl Install {
     /// The install at `root`, or the ones that an HPC SDK or a Python `nvidia` folder holds.
-    pub fn at(root: &Path, origin: &str) -> Vec<Self> {
+    pub(crate) fn at(root: &Path, origin: &str) -> Vec<Self> {
         let Ok(root) = root.canonicalize() else {
             return Vec::new();
         };
@@ -35,7 +35,7 @@ impl Install {
     }
 
     /// The install that a library directory belongs to.
-    pub fn around(library_dir: &Path, origin: &str) -> Vec<Self> {
+    pub(crate) fn around(library_dir: &Path, origin: &str) -> Vec<Self> {
         let Ok(mut dir) = library_dir.canonicalize() else {
             return Vec::new();
         };
@@ -68,13 +68,13 @@ impl Install {
     }
 
     /// Its nvcc, which must not be called through a symbolic link.
-    pub fn nvcc(&self) -> Option<PathBuf> {
+    pub(crate) fn nvcc(&self) -> Option<PathBuf> {
         let nvcc = self.root.join("bin/nvcc").canonicalize().ok()?;
-        (nvcc.is_file() && !crate::layers::host::tool::is_cudald(&nvcc)).then_some(nvcc)
+        (nvcc.is_file() && !crate::host::tool::is_cudald(&nvcc)).then_some(nvcc)
     }
 
     /// The directories that hold its libraries, stubs aside.
-    pub fn library_dirs(&self) -> Vec<PathBuf> {
+    pub(crate) fn library_dirs(&self) -> Vec<PathBuf> {
         self.library_dirs_for(Target::HOST)
     }
 
@@ -100,19 +100,14 @@ impl Install {
         distinct(candidates.filter_map(|dir| dir.canonicalize().ok()))
     }
 
-    /// The directories that hold its headers.
-    pub fn include_dirs(&self) -> Vec<PathBuf> {
-        distinct(self.library_dirs().iter().flat_map(|dir| include_dirs_near(dir)))
-    }
-
     /// Its root and how it was found.
-    pub fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         format!("{} ({})", show(&self.root), self.origin)
     }
 }
 
 /// The directories that may hold the headers of the libraries in `library_dir`, nearest first.
-pub fn include_dirs_near(library_dir: &Path) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn include_dirs_near(library_dir: &Path) -> impl Iterator<Item = PathBuf> {
     possible_include_dirs(library_dir).filter(|dir| dir.is_dir())
 }
 
@@ -123,7 +118,7 @@ pub(crate) fn possible_include_dirs(library_dir: &Path) -> impl Iterator<Item = 
 }
 
 /// The release of a CUDA runtime library: its major version, and all of it if known.
-pub fn runtime_version(library: &Path) -> (Option<u32>, Option<Version>) {
+pub(crate) fn runtime_version(library: &Path) -> (Option<u32>, Option<Version>) {
     let real = library.canonicalize().unwrap_or_default();
     let digits = version_suffix(&real);
     let major = leading_number(digits).map(|(major, _)| major);
@@ -141,13 +136,13 @@ pub fn runtime_version(library: &Path) -> (Option<u32>, Option<Version>) {
 }
 
 /// What follows `.so.` in the name of a shared library.
-pub fn version_suffix(library: &Path) -> &[u8] {
+pub(crate) fn version_suffix(library: &Path) -> &[u8] {
     let name = base_name(library);
     find(name, b".so.").map_or(&[], |at| &name[at + 4..])
 }
 
 /// The directories below `base` that match a glob, highest version first.
-pub fn matches(base: &Path, pattern: &str) -> Vec<PathBuf> {
+pub(crate) fn matches(base: &Path, pattern: &str) -> Vec<PathBuf> {
     glob_below(base, pattern).into_iter().filter(|path| path.is_dir()).collect()
 }
 
@@ -161,13 +156,13 @@ pub(crate) fn glob_below(base: &Path, pattern: &str) -> Vec<PathBuf> {
 }
 
 /// The numbers in a path, which order versions where text would put 9 after 12.
-pub fn numbers_in(path: &Path) -> Vec<u64> {
+pub(crate) fn numbers_in(path: &Path) -> Vec<u64> {
     let text = path.to_string_lossy();
     text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
 }
 
 /// The paths in order, each once.
-pub fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+pub(crate) fn distinct(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut seen = std::collections::HashSet::new();
     paths.into_iter().filter(|path| seen.insert(path.clone())).collect()
 }

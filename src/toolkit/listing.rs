@@ -1,8 +1,8 @@
 //! What `nvcc -dryrun` and `nvcc -v` print: settings, then commands for `sh`.
 
-use crate::layers::base::Arch;
-use crate::layers::base::settings::variable;
-use crate::layers::base::text::{base_name, os, path};
+use crate::base::Arch;
+use crate::base::settings::variable;
+use crate::base::text::{base_name, os, path};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

@@ -8,5 +8,5 @@ pub(crate) mod listing;
 pub(crate) mod nvcc;
 pub(crate) mod profile;
 
-pub use discovery::Discovery;
-pub use nvcc::Toolkit;
+pub(crate) use discovery::Discovery;
+pub(crate) use nvcc::Toolkit;

@@ -1,12 +1,12 @@
 //! A CUDA compiler, as it describes itself.
 
 use super::profile::{NVCC_VARIABLES, Profile};
-use crate::layers::base::Version;
-use crate::layers::base::text::base_name;
-use crate::layers::base::text::{os, path, show};
-use crate::layers::formats::File;
-use crate::layers::host::system::system_dirs;
-use crate::layers::host::{Target, process};
+use crate::base::Version;
+use crate::base::text::base_name;
+use crate::base::text::{os, path, show};
+use crate::formats::File;
+use crate::host::system::system_dirs;
+use crate::host::{Target, process};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 /// A working nvcc.
 #[derive(Debug)]
-pub struct Toolkit {
+pub(crate) struct Toolkit {
     pub nvcc: PathBuf,
     pub version: Version,
     /// All of `nvcc --version`, which identifies the build.
@@ -24,7 +24,7 @@ pub struct Toolkit {
 
 impl Toolkit {
     /// Asks `nvcc` about itself. It compiles nothing.
-    pub fn probe(nvcc: &Path) -> Result<Self> {
+    pub(crate) fn probe(nvcc: &Path) -> Result<Self> {
         let run = |args: &[&str]| {
             let mut command = process::helper(nvcc);
             for name in NVCC_VARIABLES {
@@ -51,18 +51,18 @@ impl Toolkit {
     }
 
     /// One of the settings in its profile.
-    pub fn setting(&self, name: &str) -> Option<&[u8]> {
+    pub(crate) fn setting(&self, name: &str) -> Option<&[u8]> {
         self.profile.get(name)
     }
 
     /// The directory of the real nvcc, which `self.nvcc` may be a wrapper for.
-    pub fn bin_dir(&self) -> &Path {
+    pub(crate) fn bin_dir(&self) -> &Path {
         self.setting("_HERE_").map(path).or(self.nvcc.parent()).unwrap_or(Path::new(""))
     }
 
     /// One of the programs that nvcc runs.
-    pub fn program(&self, name: &str) -> Option<PathBuf> {
-        let search = crate::layers::base::text::split_dirs(self.setting("PATH").unwrap_or_default());
+    pub(crate) fn program(&self, name: &str) -> Option<PathBuf> {
+        let search = crate::base::text::split_dirs(self.setting("PATH").unwrap_or_default());
         let dirs = std::iter::once(self.bin_dir()).chain(search);
         dirs.map(|dir| dir.join(name)).find(|program| program.is_file())
     }
@@ -75,7 +75,7 @@ impl Toolkit {
     }
 
     /// The words of a setting. Profiles quote whole words, with no escapes.
-    pub fn words(&self, name: &str) -> Vec<OsString> {
+    pub(crate) fn words(&self, name: &str) -> Vec<OsString> {
         let parts = self.setting(name).unwrap_or_default().split(|&byte| byte == b'"');
         let words = parts
             .enumerate()
@@ -84,7 +84,7 @@ impl Toolkit {
     }
 
     /// The directories in which nvcc has its linkers look for libraries.
-    pub fn library_dirs(&self) -> Vec<PathBuf> {
+    pub(crate) fn library_dirs(&self) -> Vec<PathBuf> {
         let words = self.words("LIBRARIES");
         let dirs = words.iter().filter_map(|word| word.as_bytes().strip_prefix(b"-L"));
         dirs.map(|dir| path(dir).to_owned()).collect()
@@ -110,7 +110,7 @@ impl Toolkit {
     }
 
     /// Its libcudadevrt.a. pip's profile names a lib64 that is not there.
-    pub fn device_runtime(&self) -> Option<PathBuf> {
+    pub(crate) fn device_runtime(&self) -> Option<PathBuf> {
         let mut dirs = self.library_dirs();
         dirs.push(self.bin_dir().join("../lib"));
         dirs.iter().find_map(|dir| dir.join("libcudadevrt.a").canonicalize().ok())
@@ -127,7 +127,7 @@ impl Toolkit {
     }
 
     /// `CUDA 12.8 (/usr/local/cuda/bin/nvcc)`
-    pub fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         format!("CUDA {} ({})", self.version, show(&self.nvcc))
     }
 }

@@ -1,13 +1,13 @@
 //! nvcc.profile: the settings from which nvcc builds its commands.
 
 use super::listing::Listing;
-use crate::layers::base::text::os;
+use crate::base::text::os;
 use std::collections::HashMap;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 /// Variables through which a user's compile settings would change a device link of cudald's.
-pub const NVCC_VARIABLES: &[&str] = &[
+pub(crate) const NVCC_VARIABLES: &[&str] = &[
     "NVCC_APPEND_FLAGS",
     "NVCC_PREPEND_FLAGS",
     "NVLINK_FLAGS",

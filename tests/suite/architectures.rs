@@ -2,7 +2,7 @@
 
 use crate::device_link::mains;
 use crate::harness::{Bench, Test, full_only, on_each_toolkit, test, tests};
-use cudald::cuda::Arch;
+use cudald::testing::Arch;
 use serde_json::json;
 use std::collections::BTreeSet;
 
@@ -41,7 +41,8 @@ fn table(t: &Bench) {
     let parse = |line: &str| line.split(' ').map(|name| name.parse().unwrap()).collect::<Vec<Arch>>();
     let taken: BTreeSet<_> = taken.lines().map(parse).collect();
     let banner = t.ok("nvcc --version").stdout;
-    let is_recent = cudald::cuda::Version::from_banner(banner.as_bytes()) >= Some(cudald::cuda::Version::new(13, 2));
+    let is_recent =
+        cudald::testing::Version::from_banner(banner.as_bytes()) >= Some(cudald::testing::Version::new(13, 2));
     for &code in &archs {
         for &target in &archs {
             // Older releases overlook the suffix of the code, and newer ones let Orin mix with its family.

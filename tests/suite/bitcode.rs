@@ -1,7 +1,7 @@
 //! LLVM bitcode among the inputs, from clang and rustc.
 
 use crate::harness::{Bench, LINKERS, Test, full_only, on_each_linker, test, tests};
-use cudald::inputs::{Contents, File, Presence};
+use cudald::testing::{Contents, File, Presence};
 
 const CLANGS: [&str; 3] = ["clang-14", "clang-19", "clang-22"];
 const MAIN: &str = "int run(void); int main(void) { return run(); }";

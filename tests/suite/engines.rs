@@ -2,10 +2,10 @@
 
 use crate::device_link::{mains, vendor};
 use crate::harness::{Bench, Test, full_only, on_each_toolkit, test, tests};
-use cudald::cuda::fatbin::{Fatbin, Kind};
-use cudald::cuda::module::{LINKED_CODE, MODULE_CODE, module_ids};
-use cudald::cuda::profile::Profile;
-use cudald::inputs::Elf;
+use cudald::testing::Elf;
+use cudald::testing::Profile;
+use cudald::testing::fatbin::{Fatbin, Kind};
+use cudald::testing::module::{LINKED_CODE, MODULE_CODE, module_ids};
 
 const SEVERAL: &str = "-gencode=arch=compute_75,code=sm_75 -gencode=arch=compute_80,code=sm_80 \
     -gencode=arch=compute_90,code=[sm_90,compute_90]";

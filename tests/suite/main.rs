@@ -26,7 +26,6 @@ mod promise;
 mod reports;
 mod resolution;
 mod size;
-mod stub;
 mod thin;
 
 fn main() {
@@ -36,7 +35,6 @@ fn main() {
         ("explanations", explanations::tests()),
         ("engines", engines::tests()),
         ("cache", cache::tests()),
-        ("stub", stub::tests()),
         ("nvcc", nvcc::tests()),
         ("check", check::tests()),
         ("reports", reports::tests()),

@@ -3,7 +3,7 @@
 use crate::device_link::{mains, vendor};
 use crate::engines::toolkit_with;
 use crate::harness::{Bench, Test, on_each_toolkit, test, tests};
-use cudald::frontend::nvcc_line::{Kind, NvccLine};
+use cudald::testing::nvcc_line::{Kind, NvccLine};
 use serde_json::json;
 use std::ffi::OsString;
 

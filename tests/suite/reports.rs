@@ -132,7 +132,7 @@ fn trace_gives_decisions_and_commands(t: &Bench) {
         run.stderr.lines().any(|line| line.contains("ran in ") && line.contains("s: ") && line.contains("nvlink ")),
         "nvlink's time",
     );
-    t.ok("CUDALD_TRACE=cudald::layers::host=debug cudald gcc main.o run.o").says("exec").does_not_say("NoCuda");
+    t.ok("CUDALD_TRACE=cudald::host=debug cudald gcc main.o run.o").says("exec").does_not_say("NoCuda");
 }
 
 /// The names come from the program, which lists them when it is given one that is no rule.

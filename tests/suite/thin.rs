@@ -209,7 +209,7 @@ fn ptx_gives_the_whole_links_code(t: &Bench) {
     let code = |file: &str| {
         t.ok(&format!("mkdir {file}.d; cd {file}.d; cuobjdump -xelf all ../{file}; mv *.cubin ../{file}.cubin"));
         let data = t.read(format!("{file}.cubin"));
-        let sections = cudald::inputs::Elf::parse(&data).unwrap().sections();
+        let sections = cudald::testing::Elf::parse(&data).unwrap().sections();
         let loaded = sections.filter(|it| it.name.starts_with(b".text") || it.name.starts_with(b".nv.constant"));
         BTreeSet::from_iter(loaded.map(|section| (section.name.to_vec(), section.data.to_vec())))
     };

@@ -1,9 +1,9 @@
 //! Audits and their summary, for programs. `docs/check.md` lists the fields.
 
 use super::Counts;
-use crate::layers::audit::{Audit, Runs, Summary};
-use crate::layers::base::text::unicode;
-use crate::layers::base::{Arch, Diagnostic};
+use crate::base::text::unicode;
+use crate::base::{Arch, Diagnostic};
+use crate::check::{Audit, Runs, Summary};
 use serde_json::{Value, json};
 use std::path::Path;
 

@@ -1,9 +1,9 @@
 //! Audits and their summary, for people.
 
 use super::Counts;
-use crate::layers::audit::{Audit, Finding, Runs, Summary};
-use crate::layers::base::text::{brief_list, count, list, show, size};
-use crate::layers::report;
+use crate::base::text::{brief_list, count, list, show, size};
+use crate::check::{Audit, Finding, Runs, Summary};
+use crate::report;
 use std::path::{Path, PathBuf};
 
 /// How many of the files with the most device code a summary names.

@@ -2,10 +2,10 @@
 
 use super::link_command::{LinkCommand, links_in, runs_cudald};
 use super::{conclude, first_line, heading, ld_names_cudald, limits_of_ld, row};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{brief_list, count, quote, show};
-use crate::layers::host::process::{self, cannot_run};
-use crate::layers::host::tool::is_cudald;
+use crate::base::Diagnostic;
+use crate::base::text::{brief_list, count, quote, show};
+use crate::host::process::{self, cannot_run};
+use crate::host::tool::is_cudald;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use std::fs;
@@ -22,7 +22,7 @@ enum BuildSystem {
     Make,
 }
 
-pub(in crate::layers::cli) fn examine_build(dir: &Path) -> Result<ExitCode> {
+pub(in crate::cli) fn examine_build(dir: &Path) -> Result<ExitCode> {
     let system = BuildSystem::of(dir)?;
     let (device_links, links): (Vec<_>, Vec<_>) = system.links(dir)?.into_iter().partition(|link| link.is_device_link);
     heading(&format!("{} build in {}", system.name(), show(dir)));

@@ -1,10 +1,10 @@
 //! Telling from a build's shell commands which are links, and whether those reach cudald.
 
-use crate::layers::base::settings::variable;
-use crate::layers::base::text::{base_name, extension, is_among};
-use crate::layers::cli::setup::CMAKE_LAUNCHER;
-use crate::layers::host::shims::GCC_LINKER;
-use crate::layers::host::tool::{DRIVERS, candidates, has_word, is_cudald, is_executable, is_named_like_clang};
+use crate::base::settings::variable;
+use crate::base::text::{base_name, extension, is_among};
+use crate::cli::setup::CMAKE_LAUNCHER;
+use crate::host::shims::GCC_LINKER;
+use crate::host::tool::{DRIVERS, candidates, has_word, is_cudald, is_executable, is_named_like_clang};
 use std::env::split_paths;
 use std::path::{Path, PathBuf};
 

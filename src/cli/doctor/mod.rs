@@ -5,18 +5,18 @@ mod link_command;
 
 pub(super) use build::examine_build;
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::settings::{AUDIT, DRY_RUN, Settings, variable};
-use crate::layers::base::text::{list, os, show, size, split_dirs, unicode};
-use crate::layers::driver::steer;
-use crate::layers::execute::cache::Cache;
-use crate::layers::host::scratch::Scratch;
-use crate::layers::host::system::system_dirs;
-use crate::layers::host::{Tool, process, shims};
-use crate::layers::report;
-use crate::layers::report::tally::{Outcome, Tally};
-use crate::layers::rules::{RULES, nvcc_arguments};
-use crate::layers::toolkit::{Discovery, Toolkit};
+use crate::base::Diagnostic;
+use crate::base::settings::{AUDIT, CACHE_DIR, DRY_RUN, LOG, Settings, variable};
+use crate::base::text::{os, show, size, split_dirs, unicode};
+use crate::driver::steer;
+use crate::execute::cache::Cache;
+use crate::host::scratch::Scratch;
+use crate::host::system::system_dirs;
+use crate::host::{Tool, process, shims};
+use crate::report;
+use crate::report::tally::{Outcome, Tally};
+use crate::rules;
+use crate::toolkit::{Discovery, Toolkit};
 use anyhow::{Result, ensure};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -133,19 +133,14 @@ impl Doctor<'_> {
             }
             Err(error) => row("cache", format!("not used: {error:#}")),
         }
-        self.findings.extend(self.settings.engine().err().map(Diagnostic::from));
-        self.findings.extend(self.settings.libraries().err().map(Diagnostic::from));
+        self.findings.extend(self.settings.mistakes(&rules::names()));
         for (name, is_on) in [(DRY_RUN, self.settings.dry_run), (AUDIT, self.settings.is_audit())] {
             self.findings.extend(is_on.then(|| Diagnostic::warning(format!("{name} is set, so no link is mended"))));
         }
-        let rules = || RULES.iter().map(|rule| rule.name).chain([nvcc_arguments::NAME]);
         for name in &self.settings.disabled {
             row("disabled", name);
             if name == "all" {
                 self.findings.push(Diagnostic::error("CUDALD_DISABLE=all turns cudald off").help("unset it"));
-            } else if !rules().any(|rule| rule == name) {
-                let finding = Diagnostic::warning(format!("CUDALD_DISABLE names {name}, which is no rule"));
-                self.findings.push(finding.help(format!("the rules are {}", list(rules()))));
             }
         }
     }
@@ -202,15 +197,14 @@ impl Doctor<'_> {
         fs::write(dir.join("kernel.cu"), CUDA_PROGRAM)?;
         self.trial(Command::new(&toolkit.nvcc).args(["-dc", "kernel.cu"]), dir)?;
         let mut link = Command::new(shims::own_path()?);
-        link.args(["c++", "kernel.o", "-o", "kernel"]).env("CUDALD_CACHE_DIR", dir.join("cache"));
+        link.args(["c++", "kernel.o", "-o", "kernel"]).env(CACHE_DIR, dir.join("cache"));
         ensure!(self.trial(&mut link, dir)?.count(Outcome::Mended) > 0, "cudald did not see the link");
         Ok(())
     }
 
     fn trial(&self, command: &mut Command, dir: &Path) -> Result<Tally> {
         let tally = steer::keep_tally(command, &self.scratch)?;
-        let run =
-            process::capture(command.current_dir(dir).env_remove(DRY_RUN).env_remove(AUDIT).env_remove("CUDALD_LOG"))?;
+        let run = process::capture(command.current_dir(dir).env_remove(DRY_RUN).env_remove(AUDIT).env_remove(LOG))?;
         ensure!(run.status.success(), "{}", first_line(&run.stderr));
         Ok(Tally::read(&tally))
     }

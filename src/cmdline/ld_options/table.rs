@@ -1,7 +1,7 @@
 //! How the four linkers spell their options. `resolution::options_*` compares this with each `--help`.
 
 use super::LdOption::{self, *};
-use crate::layers::cmdline::Flavor;
+use crate::cmdline::Flavor;
 
 /// A set of linkers, as bits.
 type Linkers = u8;

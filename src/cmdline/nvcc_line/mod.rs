@@ -6,8 +6,8 @@ pub(crate) use options::NvccOption;
 
 use super::driver_line::language_of;
 use super::response::{self, Dialect};
-use crate::layers::base::limits::{LimitExceeded, Nesting, read_text};
-use crate::layers::base::text::{extension, os};
+use crate::base::limits::{LimitExceeded, Nesting, read_text};
+use crate::base::text::{extension, os};
 use options::Arity;
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -193,12 +193,12 @@ pub(crate) fn split_options(text: &[u8]) -> Vec<OsString> {
 }
 
 /// The items of a value that is a list.
-pub fn items(list: &OsStr) -> impl Iterator<Item = &OsStr> {
+pub(crate) fn items(list: &OsStr) -> impl Iterator<Item = &OsStr> {
     list.as_bytes().split(|&byte| byte == b',').filter(|item| !item.is_empty()).map(os)
 }
 
 /// Whether `path` survives nvcc, which hands it to `sh` between double quotes.
-pub fn suits_nvcc(path: &std::path::Path) -> bool {
+pub(crate) fn suits_nvcc(path: &std::path::Path) -> bool {
     !path.as_os_str().as_bytes().iter().any(|byte| b"$\"`\\,\n".contains(byte))
 }
 

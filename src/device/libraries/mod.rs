@@ -6,10 +6,10 @@ mod stub;
 pub(crate) use retired::{Retired, retired};
 pub(crate) use stub::is_stub;
 
-use crate::layers::base::text::base_name;
-use crate::layers::cmdline::Name;
-use crate::layers::formats::names::split_file_name;
-use crate::layers::formats::{Contents, File, Store};
+use crate::base::text::base_name;
+use crate::cmdline::Name;
+use crate::formats::names::split_file_name;
+use crate::formats::{Contents, File, Store};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -46,7 +46,7 @@ const CUDNN_PARTS: &[&str] = &[
 ];
 
 /// Users stand before the libraries they need, so that additions come out in link order.
-pub static LIBRARIES: &[CudaLibrary] = &[
+pub(crate) static LIBRARIES: &[CudaLibrary] = &[
     row("nvshmem_device", &["nvshmemx", "nvshmemi"], &["nvshmem_host"]),
     row("nvshmem_host", NVSHMEM, &[]),
     row("nvshmem", NVSHMEM, &[]),
@@ -116,9 +116,9 @@ pub static LIBRARIES: &[CudaLibrary] = &[
 ];
 
 /// Starts the name of the function by which a module announces itself to its device link.
-pub const REGISTER_PREFIX: &[u8] = b"__cudaRegisterLinkedBinary";
+pub(crate) const REGISTER_PREFIX: &[u8] = b"__cudaRegisterLinkedBinary";
 /// Starts the name of the record that points to a module's fatbin.
-pub const WRAPPER_PREFIX: &[u8] = b"__fatbinwrap";
+pub(crate) const WRAPPER_PREFIX: &[u8] = b"__fatbinwrap";
 
 impl CudaLibrary {
     /// Whether it comes with the driver, so that the toolkit has only a stub of it.
@@ -185,12 +185,12 @@ pub fn suggest(symbol: &[u8]) -> Vec<&'static CudaLibrary> {
 }
 
 /// Whether `symbol` ties a module to its device link.
-pub fn is_registration_symbol(symbol: &[u8]) -> bool {
+pub(crate) fn is_registration_symbol(symbol: &[u8]) -> bool {
     symbol.starts_with(REGISTER_PREFIX) || symbol.starts_with(WRAPPER_PREFIX)
 }
 
 /// Whether `symbol` looks like CUDA's. This runs on every symbol of every link.
-pub fn is_cuda_symbol(symbol: &[u8]) -> bool {
+pub(crate) fn is_cuda_symbol(symbol: &[u8]) -> bool {
     matches!(
         without_nvshmem_mangling(symbol),
         [b'c', b'u', ..]
@@ -201,7 +201,7 @@ pub fn is_cuda_symbol(symbol: &[u8]) -> bool {
 }
 
 /// The library of this name in the table.
-pub fn named(name: &[u8]) -> Option<&'static CudaLibrary> {
+pub(crate) fn named(name: &[u8]) -> Option<&'static CudaLibrary> {
     LIBRARIES.iter().find(|library| {
         let rest = name.strip_prefix(library.name.as_bytes());
         rest.is_some_and(|rest| {
@@ -228,23 +228,23 @@ pub(crate) fn of_input(file: &File, store: &Store) -> Option<&'static CudaLibrar
 }
 
 /// The library that an input on the line stands for.
-pub fn named_by(name: &Name) -> Option<&'static CudaLibrary> {
+pub(crate) fn named_by(name: &Name) -> Option<&'static CudaLibrary> {
     match name {
         Name::Path(path) => of_file(path),
         Name::Library(name) => match name.as_bytes().strip_prefix(b":") {
-            Some(file_name) => of_file(crate::layers::base::text::path(file_name)),
+            Some(file_name) => of_file(crate::base::text::path(file_name)),
             None => named(name.as_bytes()),
         },
     }
 }
 
 /// Whether a shared library is linked for what its constructors register, not for a symbol.
-pub fn exists_for_constructors(file_name: &[u8]) -> bool {
+pub(crate) fn exists_for_constructors(file_name: &[u8]) -> bool {
     split_file_name(file_name).is_some_and(|(name, _)| name.starts_with(b"torch_cuda"))
 }
 
 /// As [`exists_for_constructors`], or a library whose only purpose may be to lead to one.
-pub fn may_exist_for_constructors(file_name: &[u8]) -> bool {
+pub(crate) fn may_exist_for_constructors(file_name: &[u8]) -> bool {
     exists_for_constructors(file_name) || matches!(split_file_name(file_name), Some((b"torch", _)))
 }
 

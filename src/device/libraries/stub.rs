@@ -1,6 +1,6 @@
 //! Telling NVIDIA's link-time stubs from real libraries, and from a project's own mocks.
 
-use crate::layers::formats::{Elf, Symbol};
+use crate::formats::{Elf, Symbol};
 
 /// What the stubs of the toolkit's libraries and of NVML print when they are called.
 const MESSAGES: [&str; 2] =

@@ -6,10 +6,10 @@ pub(crate) use module::ClangModule;
 
 use super::module::{LINKED_CODE, MODULE_CODE, WRAPPERS, fatbins_in};
 use super::symbols::DeviceSymbols;
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{brief_list, demangle};
-use crate::layers::formats::Elf;
-use crate::layers::formats::offload::{Entry, EntryKind, Producer, entries, images};
+use crate::base::Diagnostic;
+use crate::base::text::{brief_list, demangle};
+use crate::formats::Elf;
+use crate::formats::offload::{Entry, EntryKind, Producer, entries, images};
 use memchr::memmem;
 
 /// Every kernel's host stub calls it, and nothing else does.

@@ -1,11 +1,11 @@
 //! The modules of clang's new CUDA driver.
 
-use crate::layers::base::Arch;
-use crate::layers::base::text::{base_name, os, path, show};
-use crate::layers::device::symbols::{DeviceSymbols, is_built_in};
-use crate::layers::formats::bitcode::Bitcode;
-use crate::layers::formats::offload::{self, Entry, EntryKind, Image, ImageKind, Producer};
-use crate::layers::formats::{Elf, Source};
+use crate::base::Arch;
+use crate::base::text::{base_name, os, path, show};
+use crate::device::symbols::{DeviceSymbols, is_built_in};
+use crate::formats::bitcode::Bitcode;
+use crate::formats::offload::{self, Entry, EntryKind, Image, ImageKind, Producer};
+use crate::formats::{Elf, Source};
 use anyhow::{Context, Result, ensure};
 
 /// The relocatable device code of one source file.

@@ -1,6 +1,6 @@
 //! What one option says about the tool that it is meant for.
 
-use crate::layers::cmdline::ld_options::long_options;
+use crate::cmdline::ld_options::long_options;
 use Hint::*;
 use Match::*;
 

@@ -2,14 +2,14 @@
 
 mod hints;
 
-use crate::layers::base::settings::variable;
-use crate::layers::base::text::{base_name, os};
-use crate::layers::cmdline::driver_line::{DriverLine, Language};
-use crate::layers::cmdline::response::{self, Dialect};
-use crate::layers::cmdline::{DriverOption, Flavor, Item, LinkLine, Name};
-use crate::layers::formats::names::is_startup_file;
-use crate::layers::formats::{Contents, File};
-use crate::layers::host::Tool;
+use crate::base::settings::variable;
+use crate::base::text::{base_name, os};
+use crate::cmdline::driver_line::{DriverLine, Language};
+use crate::cmdline::response::{self, Dialect};
+use crate::cmdline::{DriverOption, Flavor, Item, LinkLine, Name};
+use crate::formats::names::is_startup_file;
+use crate::formats::{Contents, File};
+use crate::host::Tool;
 use hints::Hint;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;

@@ -1,16 +1,16 @@
 //! One round on an ld line: resolve it, and ask the rules in turn.
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::settings::Settings;
-use crate::layers::base::text::{prefixed, show};
-use crate::layers::cmdline::{LinkLine, Name};
-use crate::layers::device::libraries::is_registration_symbol;
-use crate::layers::driver::planner::{Examiner, Next};
-use crate::layers::facts::{Context, Machine, Trials};
-use crate::layers::formats::{File, Store};
-use crate::layers::plan::{Doubt, PassReason, Plan};
-use crate::layers::resolve::{Linker, Resolution};
-use crate::layers::rules::{LIBRARY_PATH, RULES, Rule, SHRINK};
+use crate::base::Diagnostic;
+use crate::base::settings::Settings;
+use crate::base::text::{prefixed, show};
+use crate::cmdline::{LinkLine, Name};
+use crate::device::libraries::is_registration_symbol;
+use crate::driver::planner::{Examiner, Next};
+use crate::facts::{Context, Machine, Trials};
+use crate::formats::{File, Store};
+use crate::plan::{Doubt, PassReason, Plan};
+use crate::resolve::{Linker, Resolution};
+use crate::rules::{LIBRARY_PATH, RULES, Rule, SHRINK};
 use foldhash::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;

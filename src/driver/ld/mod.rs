@@ -4,17 +4,17 @@ mod examiner;
 mod trial;
 
 use super::planner::Planner;
-use super::sniff::{self, Sniffed};
+use super::sniff;
 use super::steer;
-use crate::layers::base::settings::{Settings, WORK, variable};
-use crate::layers::cmdline::LinkLine;
-use crate::layers::execute::{self, Builder};
-use crate::layers::host::Tool;
-use crate::layers::host::scratch::Scratch;
-use crate::layers::plan::{Doubt, PassReason, Plan};
-use crate::layers::report::{self, dry_run};
-use crate::layers::resolve::Linker;
-use crate::layers::toolkit::Discovery;
+use crate::base::settings::{Settings, WORK, variable};
+use crate::cmdline::LinkLine;
+use crate::execute::{self, Builder};
+use crate::host::Tool;
+use crate::host::scratch::Scratch;
+use crate::plan::{Doubt, PassReason, Plan};
+use crate::report::{self, dry_run};
+use crate::resolve::Linker;
+use crate::toolkit::Discovery;
 use anyhow::Result;
 use examiner::LinkExaminer;
 use std::ffi::OsString;
@@ -32,17 +32,14 @@ pub(super) fn run(tool: &Tool, args: Vec<OsString>, settings: &Settings) -> Resu
     if line.is_probe {
         return steer::answer(tool, &args);
     }
-    settings.gpus()?;
     if let Some(reason) = line.declined {
         return pass_through(tool, args, settings, PassReason::Unsupported(reason.into()));
     }
-    match sniff::sniff(&line, tool, &args, settings)? {
-        Sniffed::NoCuda => return pass_through(tool, args, settings, PassReason::NoCuda),
-        Sniffed::Linked(run) => {
-            report::count(&Plan::default(), settings);
-            sniff::stand(&run)
-        }
-        Sniffed::MayInvolveCuda => {}
+    if !sniff::may_involve_cuda(&line) {
+        return pass_through(tool, args, settings, PassReason::NoCuda);
+    }
+    if report::mistakes(settings, &crate::rules::names()) {
+        return Ok(ExitCode::FAILURE);
     }
 
     // An outer dry run has begun the script, and its `$work` is this one's too.

@@ -1,14 +1,14 @@
 //! A link that was run to settle a doubt, and what its result shows.
 
 use super::examiner::LastRound;
-use crate::layers::audit;
-use crate::layers::base::text::{demangle, os};
-use crate::layers::device::libraries::{is_cuda_symbol, is_registration_symbol};
-use crate::layers::facts::{Trials, TriedLink};
-use crate::layers::formats::{Contents, Elf, Store};
-use crate::layers::plan::{Doubt, Plan};
-use crate::layers::report;
-use crate::layers::resolve::{Hints, Library, Process};
+use crate::base::text::{demangle, os};
+use crate::check;
+use crate::device::libraries::{is_cuda_symbol, is_registration_symbol};
+use crate::facts::{Trials, TriedLink};
+use crate::formats::{Contents, Elf, Store};
+use crate::plan::{Doubt, Plan};
+use crate::report;
+use crate::resolve::{Hints, Library, Process};
 use foldhash::HashSet;
 use object::LittleEndian as LE;
 use std::ffi::OsString;
@@ -34,7 +34,7 @@ impl Trial {
             false => unresolved.contains(*symbol),
         };
         let lacks_registration = unresolved.iter().any(|symbol| is_registration_symbol(symbol));
-        let registers = !lacks_registration && process.as_ref().is_some_and(audit::registers);
+        let registers = !lacks_registration && process.as_ref().is_some_and(check::registers);
         let (lacking, done_without): (Vec<_>, Vec<_>) = round.doubted.iter().copied().partition(is_lacking);
         trials.is_broken |= match plan.doubt {
             Some(Doubt::Registration) if !registers => true,

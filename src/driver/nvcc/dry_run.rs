@@ -2,13 +2,13 @@
 
 use super::Call;
 use super::examiner::Ending;
-use crate::layers::base::settings::{DRY_RUN, WORK};
-use crate::layers::driver::steer;
-use crate::layers::execute::BuildError;
-use crate::layers::host::process::{self, cannot_run};
-use crate::layers::plan::Origin;
-use crate::layers::report::tally::{Outcome, Tally};
-use crate::layers::report::{self, dry_run};
+use crate::base::settings::{DRY_RUN, WORK};
+use crate::driver::steer;
+use crate::execute::BuildError;
+use crate::host::process::{self, cannot_run};
+use crate::plan::Origin;
+use crate::report::tally::{Outcome, Tally};
+use crate::report::{self, dry_run};
 use anyhow::{Context, Result, bail};
 use std::process::{Command, ExitCode};
 

@@ -1,22 +1,22 @@
 //! One round on an nvcc line: ask nvcc what it would run, and see what is wrong with that.
 
 use super::listings::Listings;
-use crate::layers::base::Diagnostic;
-use crate::layers::base::settings::{Settings, variable};
-use crate::layers::base::text::path;
-use crate::layers::cmdline::nvcc_line::{NvccLine, NvccOption, split_options};
-use crate::layers::cmdline::{Flavor, LinkLine};
-use crate::layers::driver::planner::{Examiner, Next};
-use crate::layers::facts::{Context, Trials};
-use crate::layers::formats::Store;
-use crate::layers::host::{Target, Tool};
-use crate::layers::plan::{Artifact, DeviceJob, DeviceLinkFailure, Origin, PassReason, Plan, Repair, Request};
-use crate::layers::resolve::{Linker, Resolution};
-use crate::layers::rules::device_link::{explain, job::Forecast};
-use crate::layers::rules::nvcc_arguments::architectures::{self, Asked};
-use crate::layers::rules::nvcc_arguments::{Modules, NAME, device_step, host_arguments};
-use crate::layers::toolkit::listing::{Commands, Listing};
-use crate::layers::toolkit::{Discovery, Toolkit};
+use crate::base::Diagnostic;
+use crate::base::settings::{Settings, variable};
+use crate::base::text::path;
+use crate::cmdline::nvcc_line::{NvccLine, NvccOption, split_options};
+use crate::cmdline::{Flavor, LinkLine};
+use crate::driver::planner::{Examiner, Next};
+use crate::facts::{Context, Trials};
+use crate::formats::Store;
+use crate::host::{Target, Tool};
+use crate::plan::{Artifact, DeviceJob, DeviceLinkFailure, Origin, PassReason, Plan, Repair, Request};
+use crate::resolve::{Linker, Resolution};
+use crate::rules::device_link::{explain, job::Forecast};
+use crate::rules::nvcc_arguments::architectures::{self, Asked};
+use crate::rules::nvcc_arguments::{Modules, NAME, device_step, host_arguments};
+use crate::toolkit::listing::{Commands, Listing};
+use crate::toolkit::{Discovery, Toolkit};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

@@ -1,13 +1,12 @@
 //! Asking `nvcc -dryrun` what it would run, once for each line.
 
-use crate::layers::cmdline::nvcc_line::{NvccLine, NvccOption};
-use crate::layers::host::{Tool, process};
-use crate::layers::toolkit::listing::Listing;
+use crate::cmdline::nvcc_line::{NvccLine, NvccOption};
+use crate::host::{Tool, process};
+use crate::toolkit::listing::Listing;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::thread;
 
 pub(super) struct Listings<'a> {
     nvcc: &'a Tool,
@@ -25,24 +24,18 @@ impl<'a> Listings<'a> {
     /// What nvcc lists for `args`; `None` if it refuses them.
     pub(super) fn of(&mut self, args: &[OsString]) -> Option<Rc<Listing>> {
         if !self.known.contains_key(args) {
-            self.ask(args, || {});
+            self.known.insert(args.to_vec(), self.ask(args).map(Rc::new));
         }
         self.known[args].clone()
     }
 
-    /// Asks about `args`, and does `meanwhile` while nvcc probes its host compiler.
-    pub(super) fn ask(&mut self, args: &[OsString], meanwhile: impl FnOnce()) {
+    fn ask(&self, args: &[OsString]) -> Option<Listing> {
         // nvcc fails on -dryrun with threads. They change only when its commands run.
         let words = ["-dryrun".into()].into_iter().chain(without_threads(args)).collect::<Vec<_>>();
         let mut nvcc = self.nvcc.clone().launched_by(Vec::new()).command(&words);
         process::as_helper(&mut nvcc).env("TMPDIR", &self.temporary);
-        let run = thread::scope(|scope| {
-            let asked = thread::Builder::new().spawn_scoped(scope, || process::capture(&mut nvcc));
-            meanwhile();
-            asked.ok()?.join().ok()?.ok()
-        });
-        let run = run.filter(|run| run.status.success() && run.stdout.is_empty());
-        self.known.insert(args.to_vec(), run.map(|run| Rc::new(Listing::parse(&run.stderr))));
+        let run = process::capture(&mut nvcc).ok()?;
+        (run.status.success() && run.stdout.is_empty()).then(|| Listing::parse(&run.stderr))
     }
 }
 

@@ -3,31 +3,28 @@
 
 mod dry_run;
 mod examiner;
-mod head_start;
 mod listings;
 
 use super::planner::Planner;
 use super::steer;
-use crate::layers::base::settings::{NVCC_OPTIONS, Settings};
-use crate::layers::base::text::{os, path, quote};
-use crate::layers::cmdline::nvcc_line::{Kind, NvccLine, NvccOption, Part, items, suits_nvcc};
-use crate::layers::execute::{self, Builder};
-use crate::layers::host::scratch::Scratch;
-use crate::layers::host::{Tool, process, shims};
-use crate::layers::plan::{PassReason, Plan};
-use crate::layers::report;
-use crate::layers::resolve::Linker;
-use crate::layers::toolkit::Discovery;
-use crate::layers::toolkit::listing::Listing;
+use crate::base::settings::{NVCC_OPTIONS, Settings};
+use crate::base::text::{os, path, quote};
+use crate::cmdline::nvcc_line::{Kind, NvccLine, NvccOption, Part, items, suits_nvcc};
+use crate::execute::{self, Builder};
+use crate::host::scratch::Scratch;
+use crate::host::{Tool, process, shims};
+use crate::plan::{PassReason, Plan};
+use crate::resolve::Linker;
+use crate::toolkit::Discovery;
+use crate::toolkit::listing::Listing;
+use crate::{report, rules};
 use anyhow::{Context, Result};
 use examiner::{Ending, NvccExaminer, flags_from_variables};
-use head_start::HeadStart;
 use listings::Listings;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::thread;
 
 /// Stands in for `nvcc`. Returns only if that is not run.
 pub(super) fn run(nvcc: &Tool, args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
@@ -38,8 +35,10 @@ pub(super) fn run(nvcc: &Tool, args: Vec<OsString>, settings: &Settings) -> Resu
     if line.is_question() || from_variables.uses(NvccOption::Question) {
         return steer::answer(nvcc, &args);
     }
-    settings.gpus()?;
     let is_whole_link = !line.uses(NvccOption::DeviceLink) && !from_variables.uses(NvccOption::DeviceLink);
+    if !is_whole_link && report::mistakes(settings, &rules::names()) {
+        return Ok(ExitCode::FAILURE);
+    }
     let output = line.values_of(NvccOption::Output).last();
     let output = output.unwrap_or(if is_whole_link { "a.out" } else { "a_dlink.o" }.as_ref());
     let start =
@@ -53,17 +52,10 @@ pub(super) fn run(nvcc: &Tool, args: Vec<OsString>, settings: &Settings) -> Resu
     // file that is still on the line may be a pipe, which only one nvcc can read.
     let is_worth_asking = (!line.has_sources() || !line.refused().is_empty()) && !line.uses(NvccOption::OptionsFile);
     let (plan, ending) = match planner.builder.scratch.path().map(Path::to_owned) {
-        Ok(temporary) if is_worth_asking => thread::scope(|scope| {
-            let head_start = HeadStart::new([&from_variables, &line], &temporary, settings);
-            let mut listings = Listings::new(nvcc, temporary);
-            listings.ask(&args, || {
-                if let (Ok(toolkit), Some(head_start)) = (machine.toolkit(&nvcc.program), head_start) {
-                    let _ = thread::Builder::new().spawn_scoped(scope, || head_start.run(toolkit));
-                }
-            });
-            let mut examiner = NvccExaminer::new(nvcc, &machine, &linker, settings, listings);
+        Ok(temporary) if is_worth_asking => {
+            let mut examiner = NvccExaminer::new(nvcc, &machine, &linker, settings, Listings::new(nvcc, temporary));
             (planner.settle(&mut examiner, start), examiner.ending)
-        }),
+        }
         _ => (start(), Ending::Nvcc),
     };
     let call = Call { nvcc, plan, ending, is_whole_link, builder: planner.builder };

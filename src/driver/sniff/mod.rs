@@ -1,18 +1,15 @@
 //! The cheap way through: ruling out CUDA without resolving a single symbol.
 
-mod link_first;
 mod signs;
 
-pub(super) use link_first::{Sniffed, sniff, stand};
-
-use crate::layers::base::text::{os, path, split_dirs};
-use crate::layers::cmdline::{Item, LinkLine, Name, is_system_input};
-use crate::layers::device::libraries;
-use crate::layers::formats::names::is_system_file;
-use crate::layers::formats::script::{self, Command};
-use crate::layers::formats::{Contents, FileKind, Store};
-use crate::layers::host::system::is_system_dir;
-use crate::layers::resolve::{Hints, Library, Process, SearchPath, expand_origin};
+use crate::base::text::{os, path, split_dirs};
+use crate::cmdline::{Item, LinkLine, Name, is_system_input};
+use crate::device::libraries;
+use crate::formats::names::is_system_file;
+use crate::formats::script::{self, Command};
+use crate::formats::{Contents, FileKind, Store};
+use crate::host::system::is_system_dir;
+use crate::resolve::{Hints, Library, Process, SearchPath, expand_origin};
 use foldhash::{HashMap, HashSet};
 use std::borrow::Cow;
 use std::ffi::OsString;

@@ -1,11 +1,11 @@
 //! The signs of CUDA and of other device code in one file.
 
 use super::Suspect;
-use crate::layers::base::text::{base_name, path};
-use crate::layers::device::libraries::{self, is_cuda_symbol};
-use crate::layers::formats::bitcode::Bitcode;
-use crate::layers::formats::{Archive, Elf, File, FileKind, Store};
-use crate::layers::resolve::Library;
+use crate::base::text::{base_name, path};
+use crate::device::libraries::{self, is_cuda_symbol};
+use crate::formats::bitcode::Bitcode;
+use crate::formats::{Archive, Elf, File, FileKind, Store};
+use crate::resolve::Library;
 use memchr::memmem::Finder;
 use std::fs;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -35,11 +35,6 @@ fn is_sign(symbol: &[u8]) -> bool {
 /// A file with device code alone has no host symbol, so its sections count too.
 pub(super) fn in_object(elf: Elf) -> bool {
     elf.symbols().any(|symbol| is_sign(symbol.name)) || elf.has_section_with(&OFFLOAD_SECTIONS)
-}
-
-/// A link keeps its objects' fatbins and offload entries, and their calls unless nothing needs them.
-pub(super) fn in_output(elf: Elf) -> bool {
-    in_object(elf) || elf.has_section_with(&FATBIN_SECTIONS)
 }
 
 /// `None` for what is no object, or cannot be read.

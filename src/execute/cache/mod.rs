@@ -9,11 +9,11 @@ mod intermediate;
 
 pub(crate) use intermediate::Claim;
 
-use crate::layers::base::settings::Settings;
-use crate::layers::base::text::show;
-use crate::layers::formats;
-use crate::layers::host::process::Temporary;
-use crate::layers::host::scratch::{private_dir, user_id};
+use crate::base::settings::Settings;
+use crate::base::text::show;
+use crate::formats;
+use crate::host::process::Temporary;
+use crate::host::scratch::{private_dir, user_id};
 use anyhow::{Context, Result};
 use blake3::Hash;
 use std::fs::{self, File, Metadata, OpenOptions};
@@ -36,20 +36,20 @@ const UNFINISHED: &str = "unfinished-";
 const ABANDONED: Duration = Duration::from_secs(3600);
 
 /// An open cache.
-pub struct Cache {
+pub(crate) struct Cache {
     dir: PathBuf,
     intermediates: PathBuf,
     limit: u64,
 }
 
 /// A verified entry, safe from eviction while this lives.
-pub struct Entry {
+pub(crate) struct Entry {
     pub path: PathBuf,
     lock: File,
 }
 
 /// What `cudald cache` shows.
-pub struct Statistics {
+pub(crate) struct Statistics {
     /// Finished device links, to which the hits and misses refer too.
     pub entries: usize,
     /// With the intermediate results.
@@ -61,13 +61,13 @@ pub struct Statistics {
 
 impl Entry {
     /// Lets the lock outlive `exec`.
-    pub fn pass_on(&self) {
+    pub(crate) fn pass_on(&self) {
         // SAFETY: this changes one flag of a descriptor that `self` owns.
         unsafe { libc::fcntl(self.lock.as_raw_fd(), libc::F_SETFD, 0) };
     }
 
     /// The object without its checksum.
-    pub fn object(&self) -> io::Result<Vec<u8>> {
+    pub(crate) fn object(&self) -> io::Result<Vec<u8>> {
         let mut object = fs::read(&self.path)?;
         object.truncate(object.len().saturating_sub(CHECKSUM_SIZE));
         Ok(object)
@@ -82,14 +82,14 @@ fn checksum(key: &Hash, object: &[u8]) -> Hash {
 
 impl Cache {
     /// Opens the cache, making it if need be.
-    pub fn open(settings: &Settings) -> Result<Self> {
+    pub(crate) fn open(settings: &Settings) -> Result<Self> {
         let root = settings.cache_dir.as_ref().context("neither HOME nor CUDALD_CACHE_DIR is set")?;
         // Linkers write its path into dependency files, each in its own way unless it is canonical.
         let dir = |name| {
             let dir = private_dir(root, name).and_then(fs::canonicalize);
             dir.with_context(|| format!("cannot use the cache {}", show(root)))
         };
-        Ok(Self { dir: dir(DIRECTORY)?, intermediates: dir(INTERMEDIATES)?, limit: settings.cache_size()? })
+        Ok(Self { dir: dir(DIRECTORY)?, intermediates: dir(INTERMEDIATES)?, limit: settings.cache_size })
     }
 
     /// The sole right to the intermediate result for `key`. This waits while another link has it.
@@ -109,7 +109,7 @@ impl Cache {
     }
 
     /// The entry for `key`, if there is a sound one.
-    pub fn get(&self, key: &Hash) -> Option<Entry> {
+    pub(crate) fn get(&self, key: &Hash) -> Option<Entry> {
         let entry = self.verified(key);
         self.count(if entry.is_some() { [1, 0] } else { [0, 1] });
         entry
@@ -137,7 +137,7 @@ impl Cache {
     }
 
     /// Stores `object`. `None` if it does not fit or cannot be written.
-    pub fn put(&self, key: &Hash, object: &[u8]) -> Option<Entry> {
+    pub(crate) fn put(&self, key: &Hash, object: &[u8]) -> Option<Entry> {
         let room = self.limit.checked_sub((object.len() + CHECKSUM_SIZE) as u64);
         self.shrink_to(room.unwrap_or(self.limit));
         room?;
@@ -163,7 +163,7 @@ impl Cache {
     }
 
     /// Evicts the least recently used files that no link is using.
-    pub fn shrink_to(&self, limit: u64) {
+    pub(crate) fn shrink_to(&self, limit: u64) {
         let least_charge = LEAST_CHARGE.min(self.limit / 1000);
         let entries = self.entries().into_iter().map(|file| (file, 0));
         let files = entries.chain(self.intermediate_files().map(|file| (file, least_charge)));
@@ -184,7 +184,7 @@ impl Cache {
     }
 
     /// Removes all that no link is using, and zeroes the counters.
-    pub fn clear(&self) {
+    pub(crate) fn clear(&self) {
         for (path, _) in files_in(&self.dir).chain(files_in(&self.intermediates)) {
             remove_unless_locked(&path);
         }
@@ -199,7 +199,7 @@ impl Cache {
         let mut files: Vec<_> = files_in(&self.dir).collect();
         files.retain(|(path, meta)| {
             let age = meta.modified().ok().and_then(|time| time.elapsed().ok());
-            if crate::layers::base::text::base_name(path).starts_with(UNFINISHED.as_bytes()) && age > Some(ABANDONED) {
+            if crate::base::text::base_name(path).starts_with(UNFINISHED.as_bytes()) && age > Some(ABANDONED) {
                 remove_unless_locked(path);
             }
             meta.is_file() && path.extension().is_some_and(|extension| extension == "o")
@@ -207,7 +207,7 @@ impl Cache {
         files
     }
 
-    pub fn statistics(&self) -> Statistics {
+    pub(crate) fn statistics(&self) -> Statistics {
         let entries = self.entries();
         let [hits, misses] = self.count([0, 0]).unwrap_or_default();
         Statistics {

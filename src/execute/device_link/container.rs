@@ -1,9 +1,9 @@
 //! Packing cubins into a fatbin as `fatbinary` does, in the plain case: no debug information,
 //! no LTO and no compression. For large cubins that program takes as long as nvlink.
 
-use crate::layers::base::text::path;
-use crate::layers::base::{Arch, Suffix};
-use crate::layers::device::fatbin::FLAG_EXACT;
+use crate::base::text::path;
+use crate::base::{Arch, Suffix};
+use crate::device::fatbin::FLAG_EXACT;
 use anyhow::{Result, ensure};
 use std::ffi::OsString;
 use std::fs::{self, File};

@@ -1,8 +1,8 @@
 //! Putting a fatbin into a compiled registration stub.
 
-use crate::layers::device::module::LINKED_CODE;
-use crate::layers::device::objects;
-use crate::layers::formats::Elf;
+use crate::device::module::LINKED_CODE;
+use crate::device::objects;
+use crate::formats::Elf;
 use anyhow::{Context, Result};
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SectionHeader64};

@@ -1,15 +1,15 @@
 //! Cache keys: everything that the bytes of a device link depend on, by content.
 
-use crate::layers::base::Arch;
-use crate::layers::base::settings::Engine;
-use crate::layers::device::fatbin::{Fatbin, Kind};
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS};
-use crate::layers::formats::{Contents, Elf, File, Store};
-use crate::layers::host::{process, tool};
-use crate::layers::plan::{DeviceJob, Origin, Recipe};
-use crate::layers::toolkit::Toolkit;
-use crate::layers::toolkit::compiler::HostCompiler;
-use crate::layers::toolkit::listing::Commands;
+use crate::base::Arch;
+use crate::base::settings::Engine;
+use crate::device::fatbin::{Fatbin, Kind};
+use crate::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS};
+use crate::formats::{Contents, Elf, File, Store};
+use crate::host::{process, tool};
+use crate::plan::{DeviceJob, Origin, Recipe};
+use crate::toolkit::Toolkit;
+use crate::toolkit::compiler::HostCompiler;
+use crate::toolkit::listing::Commands;
 use anyhow::Result;
 use blake3::{Hash, Hasher};
 use object::elf::EM_CUDA;

@@ -1,7 +1,7 @@
 //! What nvlink says of a device link that failed.
 
-use crate::layers::base::text::{os, show};
-use crate::layers::plan::{DeviceJob, DeviceLinkFailure, Origin};
+use crate::base::text::{os, show};
+use crate::plan::{DeviceJob, DeviceLinkFailure, Origin};
 
 /// Reads nvlink's complaints, which name symbols and files between single quotes.
 pub(super) fn failure(job: &DeviceJob, messages: &[u8]) -> DeviceLinkFailure {

@@ -18,15 +18,14 @@ pub(super) use thin::as_rewrite;
 use super::builder::{BuildError, Builder, Made};
 use super::cache::Cache;
 use super::steps;
-use crate::layers::base::settings::Engine;
-use crate::layers::base::text::{path, prefixed, show};
-use crate::layers::device::objects;
-use crate::layers::host::process;
-use crate::layers::plan::recipe::OUTPUT;
-use crate::layers::plan::{DeviceJob, Evidence, Origin, Recipe, Request, Step};
-use crate::layers::toolkit::Toolkit;
-use crate::layers::toolkit::listing::{Commands, Listing};
-use crate::layers::toolkit::profile::NVCC_VARIABLES;
+use crate::base::settings::Engine;
+use crate::base::text::{path, prefixed, show};
+use crate::device::objects;
+use crate::host::process;
+use crate::plan::recipe::OUTPUT;
+use crate::plan::{DeviceJob, Evidence, Origin, Recipe, Request, Step};
+use crate::toolkit::listing::{Commands, Listing};
+use crate::toolkit::profile::NVCC_VARIABLES;
 use anyhow::{Context, Result, ensure};
 use key::Key;
 use messages::failure;
@@ -41,23 +40,11 @@ use std::process::Command;
 
 /// Makes the device link in `dir`, or finds it in the cache.
 pub(super) fn make(job: &DeviceJob, dir: &Path, builder: &mut Builder) -> Result<Made, BuildError> {
-    let engine = builder.settings.engine()?;
-    let is_thin = thin::is_wanted(job)? && engine == Engine::Direct;
+    let engine = builder.settings.engine;
+    let is_thin = builder.settings.thin_lto && engine == Engine::Direct && thin::applies_to(job);
     progress::watch(|progress| {
         DeviceLink { job, dir, engine, is_thin, progress, evidence: Evidence::new() }.make(builder)
     })
-}
-
-/// Compiles into the cache the registration stub that `commands` would compile for these modules.
-pub(crate) fn prepare_stub(
-    toolkit: &Toolkit,
-    commands: &Commands,
-    ids: &[&[u8]],
-    dir: &Path,
-    cache: &Cache,
-) -> Result<()> {
-    let site = Site { toolkit, commands, cwd: Path::new(""), dir, cache: Some(cache), progress: &Progress::default() };
-    stub::for_modules(&site, &stub::module_list(ids)).map(drop)
 }
 
 /// One device link under way.

@@ -2,8 +2,8 @@
 
 use super::key::{Key, Selection};
 use super::site::{Site, replace, value_of};
-use crate::layers::base::text::show;
-use crate::layers::formats::Elf;
+use crate::base::text::show;
+use crate::formats::Elf;
 use anyhow::{Context, Result};
 use blake3::Hash;
 use std::ffi::OsString;
@@ -85,7 +85,7 @@ impl Nvlink {
         let has_list = succeeded && value_of(&self.words, MODULE_LIST).is_ok();
         let modules = if has_list { fs::read(site.cwd.join(list))? } else { Vec::new() };
         if let Some(claim) = claim.filter(|_| succeeded) {
-            let cubin = crate::layers::formats::File::open(&site.cwd.join(output))?;
+            let cubin = crate::formats::File::open(&site.cwd.join(output))?;
             claim.write(&[cubin.data(), &modules, &messages, &reports_arch]);
         }
         Ok(Outcome { succeeded, messages, modules, is_reused: false })

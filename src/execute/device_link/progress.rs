@@ -1,6 +1,6 @@
 //! A line on the terminal while a device link takes long.
 
-use crate::layers::base::settings::variable;
+use crate::base::settings::variable;
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,11 +1,11 @@
 //! The commands that nvcc would list for a recipe, worked out without asking it.
 
-use crate::layers::base::text::{os, prefixed};
-use crate::layers::base::{Arch, Version};
-use crate::layers::host::Target;
-use crate::layers::plan::recipe::{DEVICE_RUNTIME, OUTPUT, TOOLKIT, input_name, toolkit_root};
-use crate::layers::plan::{DeviceJob, Recipe};
-use crate::layers::toolkit::listing::{Commands, stub_options};
+use crate::base::text::{os, prefixed};
+use crate::base::{Arch, Version};
+use crate::host::Target;
+use crate::plan::recipe::{DEVICE_RUNTIME, OUTPUT, TOOLKIT, input_name, toolkit_root};
+use crate::plan::{DeviceJob, Recipe};
+use crate::toolkit::listing::{Commands, stub_options};
 use anyhow::{Context, Result};
 use std::env::consts::ARCH;
 use std::ffi::OsString;
@@ -79,7 +79,7 @@ impl Shortcut<'_, '_> {
         args.push(format!("-cpu-arch={}", ARCH.to_uppercase()).into());
         args.extend((self.job.targets.len() > 1).then(|| "-report-arch".into()));
         if self.recipe.lto {
-            let libdevice = self.job.toolkit.setting("NVVMIR_LIBRARY_DIR").map(crate::layers::base::text::path);
+            let libdevice = self.job.toolkit.setting("NVVMIR_LIBRARY_DIR").map(crate::base::text::path);
             let nvvm = libdevice.and_then(Path::parent).context("its profile names no NVVM")?;
             args.extend(["-dlto".into(), self.relocate(prefixed("-nvvmpath=", nvvm))]);
         }

@@ -2,10 +2,10 @@
 
 use super::super::cache::Cache;
 use super::progress::Progress;
-use crate::layers::base::text::{os, path, prefixed, show};
-use crate::layers::host::process;
-use crate::layers::toolkit::Toolkit;
-use crate::layers::toolkit::listing::Commands;
+use crate::base::text::{os, path, prefixed, show};
+use crate::host::process;
+use crate::toolkit::Toolkit;
+use crate::toolkit::listing::Commands;
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;

@@ -1,11 +1,11 @@
 //! Checking a device link's result. nvlink exits 0 on several mistakes.
 
-use crate::layers::base::text::{demangle, os, show};
-use crate::layers::device::fatbin::Kind;
-use crate::layers::device::module::{device_linked_fatbins, is_device_runtime, module_ids};
-use crate::layers::device::symbols::{DeviceSymbols, Names};
-use crate::layers::formats::Elf;
-use crate::layers::plan::{DeviceJob, Origin};
+use crate::base::text::{demangle, os, show};
+use crate::device::fatbin::Kind;
+use crate::device::module::{device_linked_fatbins, is_device_runtime, module_ids};
+use crate::device::symbols::{DeviceSymbols, Names};
+use crate::formats::Elf;
+use crate::plan::{DeviceJob, Origin};
 use anyhow::{Context, Result, bail, ensure};
 
 /// Fails unless `object` covers the job's modules, with their kernels for every target.

@@ -3,11 +3,11 @@
 mod object;
 
 use super::cache::Cache;
-use crate::layers::base::settings::Settings;
-use crate::layers::base::text::show;
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE};
-use crate::layers::formats::{Archive, Elf, File, Source, Store, archive_writer};
-use crate::layers::plan::Shrinking;
+use crate::base::settings::Settings;
+use crate::base::text::show;
+use crate::device::module::{LINKED_CODE, MODULE_CODE};
+use crate::formats::{Archive, Elf, File, Source, Store, archive_writer};
+use crate::plan::Shrinking;
 use anyhow::{Context, Result};
 use std::io::{BufWriter, Write};
 use std::path::Path;

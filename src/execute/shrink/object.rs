@@ -1,12 +1,12 @@
 //! An object with new contents in its sections of device code, and all that points into them corrected.
 
-use crate::layers::device::fatbin::Fatbin;
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE};
-use crate::layers::device::shrink::{Entry, Policy, header_for};
-use crate::layers::formats::archive_writer::{Pieces, length_of};
-use crate::layers::formats::{Elf, Section, Source};
-use crate::layers::host::jobs::Workers;
-use crate::layers::plan::Shrinking;
+use crate::device::fatbin::Fatbin;
+use crate::device::module::{LINKED_CODE, MODULE_CODE};
+use crate::device::shrink::{Entry, Policy, header_for};
+use crate::formats::archive_writer::{Pieces, length_of};
+use crate::formats::{Elf, Section, Source};
+use crate::host::jobs::Workers;
+use crate::plan::Shrinking;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, STT_SECTION, Sym64};
 use std::collections::{BTreeMap, HashMap};

@@ -1,10 +1,10 @@
 //! Objects, shared libraries and archives with just what cudald reads of them.
 
-use crate::layers::base::text::{os, show};
-use crate::layers::device::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS, WRAPPER_MAGIC, WRAPPERS};
-use crate::layers::formats::Elf;
-use crate::layers::host::Target;
+use crate::base::text::{os, show};
+use crate::device::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
+use crate::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS, WRAPPER_MAGIC, WRAPPERS};
+use crate::formats::Elf;
+use crate::host::Target;
 use object::elf;
 
 const HEADER_SIZE: usize = 64;

@@ -1,8 +1,8 @@
 //! Links that are meant to be incomplete, or to fail if they are.
 
-use crate::layers::base::text::base_name;
-use crate::layers::cmdline::{Item, Name};
-use crate::layers::facts::Context;
+use crate::base::text::base_name;
+use crate::cmdline::{Item, Name};
+use crate::facts::Context;
 use std::path::Path;
 
 impl Context<'_, '_> {

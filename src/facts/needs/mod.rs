@@ -2,12 +2,12 @@
 
 mod intent;
 
-use crate::layers::base::text::{base_name, demangle, path};
-use crate::layers::cmdline::{Name, is_system_input};
-use crate::layers::device::libraries::{self, CudaLibrary, is_cuda_symbol, is_registration_symbol};
-use crate::layers::device::module::WRAPPERS;
-use crate::layers::formats::{Contents, File, Source, Store};
-use crate::layers::resolve::{InputFile, Library, Resolution, Strength};
+use crate::base::text::{base_name, demangle, path};
+use crate::cmdline::{Name, is_system_input};
+use crate::device::libraries::{self, CudaLibrary, is_cuda_symbol, is_registration_symbol};
+use crate::device::module::WRAPPERS;
+use crate::formats::{Contents, File, Source, Store};
+use crate::resolve::{InputFile, Library, Resolution, Strength};
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
@@ -63,7 +63,7 @@ impl Need<'_> {
     /// Evidence that `library` meets this need.
     pub(crate) fn evidence(&self, library: &File) -> Value {
         json!({
-            "library": crate::layers::base::text::unicode(library.name()),
+            "library": crate::base::text::unicode(library.name()),
             "symbol": demangle(self.symbol),
             "needed_by": self.user.label(),
         })

@@ -6,8 +6,8 @@ mod prune;
 pub(crate) use nvcc::nvcc_dir;
 
 use super::scratch::{Scratch, private_dir, user_id};
-use crate::layers::base::settings::{Settings, variable};
-use crate::layers::base::text::{base_name, show};
+use crate::base::settings::{Settings, variable};
+use crate::base::text::{base_name, show};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -18,31 +18,31 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 /// The linkers that `-fuse-ld` chooses among.
-pub const LINKER_NAMES: [&str; 5] = ["ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"];
+pub(crate) const LINKER_NAMES: [&str; 5] = ["ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"];
 /// gcc prefers this name to any other, whatever `-B` and `-fuse-ld` say.
-pub const GCC_LINKER: &str = "real-ld";
+pub(crate) const GCC_LINKER: &str = "real-ld";
 /// Starts the names that only clang finds. Under the plain names, `gcc -print-prog-name=ld`
 /// would give a shim, and configure scripts would record it.
-pub const PREFIX: &str = "cudald-";
+pub(crate) const PREFIX: &str = "cudald-";
 /// Stands in for a linker that a clang line names by path.
-pub const FOR_NAMED_LINKER: &str = "cudald-ld.named";
+pub(crate) const FOR_NAMED_LINKER: &str = "cudald-ld.named";
 /// Starts the name of the directory that each copy of cudald has in the cache.
 const DIR_PREFIX: &str = "shims-";
 /// Within that, the directory that configured CMake builds name.
 pub(crate) const CMAKE_DIR: &str = "cmake";
 
 /// The path of this program.
-pub fn own_path() -> Result<PathBuf> {
+pub(crate) fn own_path() -> Result<PathBuf> {
     std::env::current_exe().context("cannot find cudald's own file")
 }
 
 /// Whether `dir` can be an entry of `COMPILER_PATH`.
-pub fn fits_in_a_list(dir: &Path) -> bool {
+pub(crate) fn fits_in_a_list(dir: &Path) -> bool {
     !dir.as_os_str().as_bytes().contains(&b':')
 }
 
 /// Makes `dir/name` a link to cudald. Only another link to a cudald is replaced.
-pub fn install(dir: &Path, name: &str) -> Result<()> {
+pub(crate) fn install(dir: &Path, name: &str) -> Result<()> {
     let (link, own) = (dir.join(name), own_path()?);
     match fs::read_link(&link) {
         Ok(target) if target == own => return Ok(()),
@@ -99,7 +99,7 @@ fn install_linkers(dir: PathBuf) -> Result<PathBuf> {
 }
 
 /// The other linkers on `PATH` that clang's `-fuse-ld` can name, such as `ld.lld-14`.
-pub fn other_linker_names() -> BTreeSet<String> {
+pub(crate) fn other_linker_names() -> BTreeSet<String> {
     let search = variable("PATH").unwrap_or_default();
     let entries = std::env::split_paths(&search).flat_map(fs::read_dir).flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
@@ -125,7 +125,7 @@ fn cached_linker_dir(settings: &Settings) -> Option<PathBuf> {
 }
 
 /// A directory of linker shims that outlives this process.
-pub fn lasting_linker_dir(settings: &Settings) -> Result<PathBuf> {
+pub(crate) fn lasting_linker_dir(settings: &Settings) -> Result<PathBuf> {
     let in_tmp = || own_dir_in(&private_dir(Path::new("/tmp"), &format!("cudald-{}", user_id()))?);
     let dir = cached_linker_dir(settings).map_or_else(in_tmp, Ok)?;
     prune::hold(&dir);
@@ -134,12 +134,12 @@ pub fn lasting_linker_dir(settings: &Settings) -> Result<PathBuf> {
 }
 
 /// A directory of linker shims that lasts at least as long as `scratch`.
-pub fn linker_dir(settings: &Settings, scratch: &Scratch) -> Result<PathBuf> {
+pub(crate) fn linker_dir(settings: &Settings, scratch: &Scratch) -> Result<PathBuf> {
     cached_linker_dir(settings).map_or_else(|| install_linkers(scratch.subdir()?), Ok)
 }
 
 /// The `COMPILER_PATH` that leads gcc and clang to the shims in `dir`, and those on to `next`.
-pub fn compiler_path(dir: &Path, next: &[OsString]) -> OsString {
+pub(crate) fn compiler_path(dir: &Path, next: &[OsString]) -> OsString {
     let mut entries = vec![OsString::from(dir), dir.join(PREFIX).into()];
     entries.extend_from_slice(next);
     let inherited = variable("COMPILER_PATH").unwrap_or_default();

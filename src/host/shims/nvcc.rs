@@ -6,9 +6,9 @@
 //! A refusal costs speed and nothing else.
 
 use super::install;
-use crate::layers::base::settings::variable;
-use crate::layers::base::text::{base_name, is_among};
-use crate::layers::host::tool::{Tool, is_script};
+use crate::base::settings::variable;
+use crate::base::text::{base_name, is_among};
+use crate::host::tool::{Tool, is_script};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};

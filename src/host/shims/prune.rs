@@ -2,7 +2,7 @@
 //! environments. Nothing here may fail a link, so errors are ignored.
 
 use super::{CMAKE_DIR, DIR_PREFIX, GCC_LINKER};
-use crate::layers::host::scratch::user_id;
+use crate::host::scratch::user_id;
 use std::fs::{self, DirEntry, File};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;

@@ -1,12 +1,12 @@
 //! The artifacts that give clang's modules the form of nvcc's, so that one device link serves both.
 
 use super::{Artifact, Step};
-use crate::layers::base::text::{os, prefixed};
-use crate::layers::base::{Arch, Suffix};
-use crate::layers::device::module::WRAPPER_MAGIC;
-use crate::layers::device::offload::ClangModule;
-use crate::layers::formats::Elf;
-use crate::layers::formats::offload::{Image, ImageKind};
+use crate::base::text::{os, prefixed};
+use crate::base::{Arch, Suffix};
+use crate::device::module::WRAPPER_MAGIC;
+use crate::device::offload::ClangModule;
+use crate::formats::Elf;
+use crate::formats::offload::{Image, ImageKind};
 use std::ffi::OsString;
 use std::path::Path;
 

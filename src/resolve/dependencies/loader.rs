@@ -1,11 +1,11 @@
 //! Where glibc's dynamic loader looks for a dependency.
 
 use super::{Library, Process};
-use crate::layers::base::settings::variable;
-use crate::layers::base::text::{base_name, path};
-use crate::layers::formats::{Contents, Elf, File, tables};
-use crate::layers::host::Target;
-use crate::layers::host::system::{System, system_dirs};
+use crate::base::settings::variable;
+use crate::base::text::{base_name, path};
+use crate::formats::{Contents, Elf, File, tables};
+use crate::host::Target;
+use crate::host::system::{System, system_dirs};
 use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

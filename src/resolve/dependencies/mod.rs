@@ -5,8 +5,8 @@ mod loader;
 pub(crate) use loader::Loader;
 
 use super::SearchPath;
-use crate::layers::base::text::{base_name, os};
-use crate::layers::formats::{Dynamic, Elf, File, Store};
+use crate::base::text::{base_name, os};
+use crate::formats::{Dynamic, Elf, File, Store};
 use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -39,7 +39,7 @@ impl<'a> Library<'a> {
 }
 
 /// Replaces a leading `$ORIGIN` by the directory of `file`.
-pub fn expand_origin(dir: &Path, file: &Path) -> PathBuf {
+pub(crate) fn expand_origin(dir: &Path, file: &Path) -> PathBuf {
     let bytes = dir.as_os_str().as_bytes();
     match bytes.strip_prefix(b"$ORIGIN").or(bytes.strip_prefix(b"${ORIGIN}")) {
         Some(rest) => {

@@ -1,17 +1,17 @@
 //! Supplying the modules that a device link covers and that the host link would not take.
 
 use super::fit;
-use crate::layers::base::text::{brief_list, unicode};
-use crate::layers::device::libraries::{self, WRAPPER_PREFIX};
-use crate::layers::device::module::is_device_runtime;
-use crate::layers::device::registration::module_name;
-use crate::layers::facts::Context;
-use crate::layers::facts::advice::{self, LinkItems};
-use crate::layers::facts::placement::{args, input_args, member_args};
-use crate::layers::facts::supply::Kinds;
-use crate::layers::facts::survey::spare_modules;
-use crate::layers::formats::{Archive, File, Source};
-use crate::layers::plan::{Edit, LastingFix, Repair};
+use crate::base::text::{brief_list, unicode};
+use crate::device::libraries::{self, WRAPPER_PREFIX};
+use crate::device::module::is_device_runtime;
+use crate::device::registration::module_name;
+use crate::facts::Context;
+use crate::facts::advice::{self, LinkItems};
+use crate::facts::placement::{args, input_args, member_args};
+use crate::facts::supply::Kinds;
+use crate::facts::survey::spare_modules;
+use crate::formats::{Archive, File, Source};
+use crate::plan::{Edit, LastingFix, Repair};
 use foldhash::HashMap;
 use serde_json::json;
 use std::cell::LazyCell;

@@ -2,15 +2,15 @@
 //! given device links of their own.
 
 use super::front;
-use crate::layers::base::text::{brief_list, count};
-use crate::layers::device::Module;
-use crate::layers::device::claims::{self, Claim};
-use crate::layers::device::registration::module_name;
-use crate::layers::facts::Context;
-use crate::layers::facts::survey::Survey;
-use crate::layers::formats::Source;
-use crate::layers::plan::{Arg, Artifact, Edit, LastingFix, Repair};
-use crate::layers::resolve::{Library, Resolution};
+use crate::base::text::{brief_list, count};
+use crate::device::Module;
+use crate::device::claims::{self, Claim};
+use crate::device::registration::module_name;
+use crate::facts::Context;
+use crate::facts::survey::Survey;
+use crate::formats::Source;
+use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair};
+use crate::resolve::{Library, Resolution};
 use foldhash::HashSet;
 use serde_json::json;
 

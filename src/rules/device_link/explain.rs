@@ -1,16 +1,16 @@
 //! Why a device link cannot be made, and what to change.
 
 use super::select::needs_of;
-use crate::layers::base::text::{brief_list, count, demangle, list, os, show};
-use crate::layers::base::{Arch, Diagnostic, Severity, Version};
-use crate::layers::device::Module;
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE};
-use crate::layers::device::registration::module_name;
-use crate::layers::facts::Context;
-use crate::layers::formats::{Elf, Source};
-use crate::layers::plan::DeviceLinkFailure;
-use crate::layers::resolve::Library;
-use crate::layers::toolkit::Toolkit;
+use crate::base::text::{brief_list, count, demangle, list, os, show};
+use crate::base::{Arch, Diagnostic, Severity, Version};
+use crate::device::Module;
+use crate::device::module::{LINKED_CODE, MODULE_CODE};
+use crate::device::registration::module_name;
+use crate::facts::Context;
+use crate::formats::{Elf, Source};
+use crate::plan::DeviceLinkFailure;
+use crate::resolve::Library;
+use crate::toolkit::Toolkit;
 
 /// More lines of evidence than this would bury the advice.
 const MAX_LINES: usize = 10;
@@ -153,7 +153,7 @@ fn whereabouts(context: &Context, symbol: &[u8]) -> (Option<String>, &'static [&
             return (Some(format!("it is defined only in the shared library {}", library.label())), advice);
         }
     }
-    let archives = link.inputs.files.iter().filter_map(|input| crate::layers::formats::Archive::parse(input.file));
+    let archives = link.inputs.files.iter().filter_map(|input| crate::formats::Archive::parse(input.file));
     let members = archives.flat_map(|archive| archive.members(link.store)).flatten();
     let sources = link.objects().map(|(_, unit)| unit.source).chain(members);
     let objects = sources.filter_map(|source| Some((source, source.elf()?)));

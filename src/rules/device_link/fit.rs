@@ -1,11 +1,11 @@
 //! Whether a device link that is on the line suits the link.
 
-use crate::layers::base::text::list;
-use crate::layers::device::libraries::WRAPPER_PREFIX;
-use crate::layers::device::module::is_device_runtime;
-use crate::layers::device::registration::module_name;
-use crate::layers::facts::survey::{DeviceLink, Survey};
-use crate::layers::resolve::Resolution;
+use crate::base::text::list;
+use crate::device::libraries::WRAPPER_PREFIX;
+use crate::device::module::is_device_runtime;
+use crate::device::registration::module_name;
+use crate::facts::survey::{DeviceLink, Survey};
+use crate::resolve::Resolution;
 
 /// The modules that `existing` covers and that will never register with it.
 pub(super) fn absent_modules<'a>(existing: &DeviceLink<'a>, survey: &Survey<'a>, link: &Resolution) -> Vec<&'a [u8]> {

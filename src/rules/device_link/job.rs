@@ -2,16 +2,16 @@
 
 use super::select::needs_of;
 use super::{by_name, explain, targets};
-use crate::layers::base::{Arch, Diagnostic};
-use crate::layers::device::fatbin::Kind;
-use crate::layers::device::module::is_device_runtime;
-use crate::layers::device::symbols::Names;
-use crate::layers::device::{Module, claims};
-use crate::layers::facts::Context;
-use crate::layers::formats::Store;
-use crate::layers::plan::{DeviceJob, Origin, Recipe};
-use crate::layers::resolve::Resolution;
-use crate::layers::rules::shrink;
+use crate::base::{Arch, Diagnostic};
+use crate::device::fatbin::Kind;
+use crate::device::module::is_device_runtime;
+use crate::device::symbols::Names;
+use crate::device::{Module, claims};
+use crate::facts::Context;
+use crate::formats::Store;
+use crate::plan::{DeviceJob, Origin, Recipe};
+use crate::resolve::Resolution;
+use crate::rules::shrink;
 use foldhash::HashSet;
 use std::ffi::OsString;
 use std::path::Path;
@@ -23,7 +23,7 @@ pub(super) fn job<'a>(
     dropped: &mut Vec<Arch>,
 ) -> Result<DeviceJob<'a>, Diagnostic> {
     let (toolkit, mut targets, unsupported) = targets::choose_toolkit(context, &modules)?;
-    let mut asked = Asked::by_nvcc(context.settings.nvcc_options());
+    let mut asked = Asked::by_nvcc(context.settings.nvcc_options.clone());
     asked.targets.retain(|&target| {
         modules.iter().all(|module| module.fatbin.best_in(toolkit.version, target.as_gpu()).is_some())
     });

@@ -1,9 +1,9 @@
 //! How a build does by itself the device links that cudald has done.
 
-use crate::layers::base::text::{base_name, list, os, quote, show};
-use crate::layers::facts::Context;
-use crate::layers::facts::advice::{bazel_word, cmake_target, cmake_word, make_word};
-use crate::layers::plan::{DeviceJob, LastingFix, Origin, Recipe};
+use crate::base::text::{base_name, list, os, quote, show};
+use crate::facts::Context;
+use crate::facts::advice::{bazel_word, cmake_target, cmake_word, make_word};
+use crate::plan::{DeviceJob, LastingFix, Origin, Recipe};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 

@@ -17,15 +17,15 @@ mod tests;
 pub(super) use removal::remove_object;
 
 use super::{Proposal, Rule};
-use crate::layers::base::text::{brief_list, count, list, unicode};
-use crate::layers::base::{Arch, Diagnostic};
-use crate::layers::cmdline::Entry;
-use crate::layers::device::Module;
-use crate::layers::device::module::MODULE_IDS;
-use crate::layers::facts::Context;
-use crate::layers::formats::{Contents, File};
-use crate::layers::plan::{Arg, Artifact, DeviceJob, Edit, Repair};
-use crate::layers::resolve::Resolution;
+use crate::base::text::{brief_list, count, list, unicode};
+use crate::base::{Arch, Diagnostic};
+use crate::cmdline::Entry;
+use crate::device::Module;
+use crate::device::module::MODULE_IDS;
+use crate::facts::Context;
+use crate::formats::{Contents, File};
+use crate::plan::{Arg, Artifact, DeviceJob, Edit, Repair};
+use crate::resolve::Resolution;
 use select::{Selection, without_modules};
 use serde_json::json;
 

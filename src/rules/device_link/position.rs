@@ -2,15 +2,15 @@
 //!
 //! Whether the linker minds depends on its kind, on `-Bsymbolic` and on version scripts, so it is asked.
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::brief_list;
-use crate::layers::cmdline::LdOption;
-use crate::layers::device::libraries::WRAPPER_PREFIX;
-use crate::layers::device::module::WRAPPERS;
-use crate::layers::facts::Context;
-use crate::layers::facts::survey::DeviceLink;
-use crate::layers::formats::Elf;
-use crate::layers::plan::Doubt;
+use crate::base::Diagnostic;
+use crate::base::text::brief_list;
+use crate::cmdline::LdOption;
+use crate::device::libraries::WRAPPER_PREFIX;
+use crate::device::module::WRAPPERS;
+use crate::facts::Context;
+use crate::facts::survey::DeviceLink;
+use crate::formats::Elf;
+use crate::plan::Doubt;
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 

@@ -1,16 +1,16 @@
 //! Supplying, from a program's link, the device link that a shared library lacks.
 
-use crate::layers::base::text::{list, unicode};
-use crate::layers::base::{Diagnostic, Severity};
-use crate::layers::device::Module;
-use crate::layers::device::libraries::{self, is_registration_symbol};
-use crate::layers::device::module::module_ids;
-use crate::layers::facts::Context;
-use crate::layers::facts::placement::{args, input_args};
-use crate::layers::facts::supply::Kinds;
-use crate::layers::formats::Archive;
-use crate::layers::plan::{Edit, LastingFix, Repair};
-use crate::layers::rules::Proposal;
+use crate::base::text::{list, unicode};
+use crate::base::{Diagnostic, Severity};
+use crate::device::Module;
+use crate::device::libraries::{self, is_registration_symbol};
+use crate::device::module::module_ids;
+use crate::facts::Context;
+use crate::facts::placement::{args, input_args};
+use crate::facts::supply::Kinds;
+use crate::formats::Archive;
+use crate::plan::{Edit, LastingFix, Repair};
+use crate::rules::Proposal;
 use serde_json::json;
 use std::collections::BTreeSet;
 

@@ -1,12 +1,12 @@
 //! Keeping objects out of a link, wherever on the line they come from.
 
-use crate::layers::base::Diagnostic;
-use crate::layers::device::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
-use crate::layers::device::module::{COVERED, module_ids};
-use crate::layers::device::objects;
-use crate::layers::formats::{Archive, Source};
-use crate::layers::plan::{Arg, Artifact, Edit};
-use crate::layers::resolve::{InputFile, Resolution};
+use crate::base::Diagnostic;
+use crate::device::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
+use crate::device::module::{COVERED, module_ids};
+use crate::device::objects;
+use crate::formats::{Archive, Source};
+use crate::plan::{Arg, Artifact, Edit};
+use crate::resolve::{InputFile, Resolution};
 use object::LittleEndian as LE;
 use object::elf::{STB_WEAK, Sym64};
 use std::collections::BTreeMap;
@@ -33,8 +33,7 @@ pub(crate) fn remove_object<'a>(
         if input.from_script || is_thin && !unlinked.is_empty() {
             let object = dropped.iter().chain(&unlinked).map(|unit| unit.source.label());
             let container = if input.from_script { "a linker script" } else { "a thin archive" };
-            let message =
-                format!("{} must be replaced, but comes from {container}", crate::layers::base::text::list(object));
+            let message = format!("{} must be replaced, but comes from {container}", crate::base::text::list(object));
             return Err(Diagnostic::error(message).help("name it on the link line itself"));
         }
         let with = match archive {

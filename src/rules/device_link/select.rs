@@ -2,17 +2,17 @@
 //! sound device link covers, and each one that device code pulls in may pull in more.
 
 use super::{claim, explain, fit, position};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::demangle;
-use crate::layers::device::Module;
-use crate::layers::device::libraries::WRAPPER_PREFIX;
-use crate::layers::device::module::is_device_runtime;
-use crate::layers::device::symbols::{Names, is_built_in};
-use crate::layers::facts::Context;
-use crate::layers::facts::survey::{DeviceLink, Survey, spare_modules};
-use crate::layers::formats::Source;
-use crate::layers::plan::DeviceLinkFailure;
-use crate::layers::resolve::{Resolution, Variation};
+use crate::base::Diagnostic;
+use crate::base::text::demangle;
+use crate::device::Module;
+use crate::device::libraries::WRAPPER_PREFIX;
+use crate::device::module::is_device_runtime;
+use crate::device::symbols::{Names, is_built_in};
+use crate::facts::Context;
+use crate::facts::survey::{DeviceLink, Survey, spare_modules};
+use crate::formats::Source;
+use crate::plan::DeviceLinkFailure;
+use crate::resolve::{Resolution, Variation};
 use foldhash::HashSet;
 
 /// The outcome of the selection.
@@ -46,7 +46,7 @@ pub(super) fn select<'a>(context: &Context<'a, '_>) -> Result<Selection<'a>, Dia
 
 /// The object of a device link, unless `ld -r` has merged modules into it.
 pub(super) fn without_modules<'a>(link: &DeviceLink<'a>) -> Option<Source<'a>> {
-    crate::layers::device::module::module_ids(link.unit.elf).0.is_empty().then_some(link.unit.source)
+    crate::device::module::module_ids(link.unit.elf).0.is_empty().then_some(link.unit.source)
 }
 
 /// The device symbols that `module` needs, as read from it or as nvlink has reported.

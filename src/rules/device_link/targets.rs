@@ -2,12 +2,12 @@
 
 use super::select::needs_of;
 use super::{by_name, explain};
-use crate::layers::base::{Arch, Diagnostic, Version};
-use crate::layers::device::Module;
-use crate::layers::device::module::common_targets_in;
-use crate::layers::facts::Context;
-use crate::layers::toolkit::Toolkit;
-use crate::layers::toolkit::discovery::FROM_LINE;
+use crate::base::{Arch, Diagnostic, Version};
+use crate::device::Module;
+use crate::device::module::common_targets_in;
+use crate::facts::Context;
+use crate::toolkit::Toolkit;
+use crate::toolkit::discovery::FROM_LINE;
 use foldhash::HashMap;
 
 fn targets_in(release: Version, modules: &[Module]) -> Vec<Arch> {

@@ -1,9 +1,9 @@
 //! The `device-link` rule on links in memory.
 
 use super::RULE;
-use crate::layers::base::Version;
-use crate::layers::device::claims;
-use crate::layers::facts::fake::{Binary, FakeMachine, archive};
+use crate::base::Version;
+use crate::device::claims;
+use crate::facts::fake::{Binary, FakeMachine, archive};
 use object::elf::{STB_GLOBAL, STB_WEAK, STV_DEFAULT};
 
 const CALLS: &str = ".visible .entry kernel(\n.extern .func twice\n";
@@ -45,9 +45,9 @@ fn claimable_library() -> Binary {
 impl Binary {
     /// The module `id` as a linked file holds it, with a hidden device link or with none.
     fn with_module(self, id: &str, archs: &[u32], ptx: &str, is_covered: bool) -> Self {
-        use crate::layers::device::module::{MODULE_CODE, MODULE_IDS, WRAPPERS};
+        use crate::device::module::{MODULE_CODE, MODULE_IDS, WRAPPERS};
         let object = Vec::from(Self::module(id, archs, ptx));
-        let elf = crate::layers::formats::Elf::parse(&object).unwrap();
+        let elf = crate::formats::Elf::parse(&object).unwrap();
         let copy = |binary: Self, name| binary.section(name, elf.section(name).unwrap().data);
         let ids = if is_covered { format!("{id}\0def {id}\0") } else { format!("{id}\0") };
         let library = [MODULE_CODE, WRAPPERS].into_iter().fold(self, copy).section(MODULE_IDS, ids);

@@ -1,14 +1,14 @@
 //! NVIDIA's stubs in the output's run path.
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{base_name, list, os, path, show, unicode};
-use crate::layers::device::libraries::is_stub;
-use crate::layers::facts::placement::{implied_rpath, is_padded_by_cmake};
-use crate::layers::facts::{Context, Machine, advice};
-use crate::layers::formats::Elf;
-use crate::layers::plan::{Edit, Repair};
-use crate::layers::resolve::expand_origin;
-use crate::layers::toolkit::install::distinct;
+use crate::base::Diagnostic;
+use crate::base::text::{base_name, list, os, path, show, unicode};
+use crate::device::libraries::is_stub;
+use crate::facts::placement::{implied_rpath, is_padded_by_cmake};
+use crate::facts::{Context, Machine, advice};
+use crate::formats::Elf;
+use crate::plan::{Edit, Repair};
+use crate::resolve::expand_origin;
+use crate::toolkit::install::distinct;
 use serde_json::json;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -1,6 +1,6 @@
 use super::RULE;
-use crate::layers::base::Version;
-use crate::layers::facts::fake::{Binary, FakeMachine};
+use crate::base::Version;
+use crate::facts::fake::{Binary, FakeMachine};
 
 const STUB: &str = "/cuda/lib/stubs/libcuda.so";
 

@@ -1,18 +1,18 @@
 //! An older libstdc++ than the code was compiled for. nvcc often needs an older gcc, and build
 //! systems then put that one's directory first.
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{base_name, demangle, os, show, unicode};
-use crate::layers::cmdline::{Item, Name};
-use crate::layers::facts::Context;
-use crate::layers::facts::advice::{self, LinkItems};
-use crate::layers::facts::needs::definitions;
-use crate::layers::facts::placement::{args, input_args};
-use crate::layers::formats::tables::{versions_defined, versions_needed};
-use crate::layers::formats::{Contents, Elf, File};
-use crate::layers::plan::{Doubt, Edit, Repair};
-use crate::layers::resolve::{Input, Library, Process};
-use crate::layers::rules::Proposal;
+use crate::base::Diagnostic;
+use crate::base::text::{base_name, demangle, os, show, unicode};
+use crate::cmdline::{Item, Name};
+use crate::facts::Context;
+use crate::facts::advice::{self, LinkItems};
+use crate::facts::needs::definitions;
+use crate::facts::placement::{args, input_args};
+use crate::formats::tables::{versions_defined, versions_needed};
+use crate::formats::{Contents, Elf, File};
+use crate::plan::{Doubt, Edit, Repair};
+use crate::resolve::{Input, Library, Process};
+use crate::rules::Proposal;
 use foldhash::HashSet;
 use serde_json::json;
 

@@ -7,14 +7,14 @@ mod cxx_runtime;
 pub(crate) use cxx_runtime::in_process;
 
 use super::{Proposal, Rule};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{base_name, brief_list, os, path, prefixed, show, unicode};
-use crate::layers::cmdline::Flavor;
-use crate::layers::device::libraries::{self, CudaLibrary};
-use crate::layers::facts::Context;
-use crate::layers::facts::advice::{self, LinkItems};
-use crate::layers::plan::{Doubt, Edit, Repair};
-use crate::layers::resolve::Library;
+use crate::base::Diagnostic;
+use crate::base::text::{base_name, brief_list, os, path, prefixed, show, unicode};
+use crate::cmdline::Flavor;
+use crate::device::libraries::{self, CudaLibrary};
+use crate::facts::Context;
+use crate::facts::advice::{self, LinkItems};
+use crate::plan::{Doubt, Edit, Repair};
+use crate::resolve::Library;
 use serde_json::json;
 
 pub(super) const RULE: Rule = Rule { repair, review: newer_c_headers, ..Rule::named("host-libraries") };
@@ -119,7 +119,7 @@ fn excuse_driver<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::facts::fake::{Binary, FakeMachine};
 
     #[test]
     fn renamed_functions_show_newer_headers() {

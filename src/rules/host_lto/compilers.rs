@@ -1,12 +1,12 @@
 //! The commands that turn one LTO object into machine code.
 
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{os, path, prefixed, show, split_dirs};
-use crate::layers::base::version::leading_number;
-use crate::layers::cmdline::{Flavor, LdOption};
-use crate::layers::facts::Context;
-use crate::layers::formats::Source;
-use crate::layers::formats::bitcode::Bitcode;
+use crate::base::Diagnostic;
+use crate::base::text::{os, path, prefixed, show, split_dirs};
+use crate::base::version::leading_number;
+use crate::cmdline::{Flavor, LdOption};
+use crate::facts::Context;
+use crate::formats::Source;
+use crate::formats::bitcode::Bitcode;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

@@ -5,13 +5,13 @@ pub(crate) mod compilers;
 
 use super::device_link::remove_object;
 use super::{Proposal, Rule};
-use crate::layers::base::text::brief_list;
-use crate::layers::cmdline::Flavor;
-use crate::layers::device::libraries::is_registration_symbol;
-use crate::layers::facts::Context;
-use crate::layers::formats::{Archive, Elf, Source};
-use crate::layers::plan::{Arg, Artifact, Doubt, Edit, LastingFix, Repair};
-use crate::layers::resolve::{InputFile, Resolution, Strength};
+use crate::base::text::brief_list;
+use crate::cmdline::Flavor;
+use crate::device::libraries::is_registration_symbol;
+use crate::facts::Context;
+use crate::formats::{Archive, Elf, Source};
+use crate::plan::{Arg, Artifact, Doubt, Edit, LastingFix, Repair};
+use crate::resolve::{InputFile, Resolution, Strength};
 use serde_json::json;
 use std::collections::BTreeSet;
 
@@ -110,8 +110,8 @@ fn wanted_by_device_code<'a>(context: &Context<'a, '_>) -> Vec<(usize, Source<'a
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
-    use crate::layers::formats::bitcode::sample;
+    use crate::facts::fake::{Binary, FakeMachine};
+    use crate::formats::bitcode::sample;
 
     fn machine() -> FakeMachine {
         FakeMachine::default()

@@ -4,14 +4,14 @@
 mod tests;
 
 use super::{Proposal, Rule};
-use crate::layers::base::text::{os, show, unicode};
-use crate::layers::device::libraries::{exists_for_constructors, is_of_torch, may_exist_for_constructors};
-use crate::layers::facts::Context;
-use crate::layers::facts::advice::{self, LinkItems};
-use crate::layers::facts::needs::Wanted;
-use crate::layers::facts::placement::{args, changed_definitions, input_args, under, with_run_path};
-use crate::layers::plan::{Edit, LastingFix, Repair};
-use crate::layers::resolve::{Input, Library, Resolution};
+use crate::base::text::{os, show, unicode};
+use crate::device::libraries::{exists_for_constructors, is_of_torch, may_exist_for_constructors};
+use crate::facts::Context;
+use crate::facts::advice::{self, LinkItems};
+use crate::facts::needs::Wanted;
+use crate::facts::placement::{args, changed_definitions, input_args, under, with_run_path};
+use crate::plan::{Edit, LastingFix, Repair};
+use crate::resolve::{Input, Library, Resolution};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::ops::Range;

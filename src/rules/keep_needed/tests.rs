@@ -1,5 +1,5 @@
 use super::RULE;
-use crate::layers::facts::fake::{Binary, FakeMachine};
+use crate::facts::fake::{Binary, FakeMachine};
 
 fn repaired(line: &str) -> Option<String> {
     let machine = FakeMachine::default()

@@ -4,15 +4,15 @@
 mod stubs;
 
 use super::{Proposal, Rule};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{brief_list, demangle};
-use crate::layers::device::fatbin::Fatbin;
-use crate::layers::device::libraries;
-use crate::layers::device::module::{LINKED_CODE, fatbins_in};
-use crate::layers::device::symbols::DeviceSymbols;
-use crate::layers::facts::Context;
-use crate::layers::facts::needs::Need;
-use crate::layers::formats::{Contents, Elf, File};
+use crate::base::Diagnostic;
+use crate::base::text::{brief_list, demangle};
+use crate::device::fatbin::Fatbin;
+use crate::device::libraries;
+use crate::device::module::{LINKED_CODE, fatbins_in};
+use crate::device::symbols::DeviceSymbols;
+use crate::facts::Context;
+use crate::facts::needs::Need;
+use crate::formats::{Contents, Elf, File};
 
 pub(crate) const RULE: Rule = Rule { repair, review, ..Rule::named("kernel-visibility") };
 
@@ -114,7 +114,7 @@ fn explain(context: &Context, library: &File, elf: Elf, needs: &[&Need], is_rece
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::facts::fake::{Binary, FakeMachine};
 
     fn findings(library: Binary, line: &str) -> String {
         let user = Binary::whole_program(&[90], "").needs("kernel __cudaPushCallConfiguration");

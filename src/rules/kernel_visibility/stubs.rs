@@ -1,18 +1,18 @@
 //! Kernel templates that one object instantiates and another launches.
 
 use super::{GLOBAL_STUBS, is_public_kernel, symbols_of};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{base_name, brief_list, demangle, os, path};
-use crate::layers::device::libraries;
-use crate::layers::device::module::{LINKED_CODE, fatbins_in};
-use crate::layers::facts::Context;
-use crate::layers::facts::advice::cmake_target;
-use crate::layers::facts::needs::Need;
-use crate::layers::formats::{Contents, Elf, Source};
-use crate::layers::plan::{Arg, Artifact, Edit, LastingFix, Repair, Step};
-use crate::layers::resolve::{InputFile, Resolution};
-use crate::layers::rules::Proposal;
-use crate::layers::rules::device_link::remove_object;
+use crate::base::Diagnostic;
+use crate::base::text::{base_name, brief_list, demangle, os, path};
+use crate::device::libraries;
+use crate::device::module::{LINKED_CODE, fatbins_in};
+use crate::facts::Context;
+use crate::facts::advice::cmake_target;
+use crate::facts::needs::Need;
+use crate::formats::{Contents, Elf, Source};
+use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair, Step};
+use crate::resolve::{InputFile, Resolution};
+use crate::rules::Proposal;
+use crate::rules::device_link::remove_object;
 use object::elf::{SHT_SYMTAB, SHT_SYMTAB_SHNDX, STB_GLOBAL, STT_FUNC, STV_HIDDEN, Sym64};
 use object::{LittleEndian as LE, pod};
 use serde_json::json;

@@ -4,16 +4,16 @@
 mod tests;
 
 use super::{Proposal, Rule};
-use crate::layers::base::text::list;
-use crate::layers::cmdline::{Entry, Flavor};
-use crate::layers::device::libraries::{self, LIBRARIES};
-use crate::layers::facts::Context;
-use crate::layers::facts::advice::{self, LinkItems};
-use crate::layers::facts::needs::{self, Need, Wanted};
-use crate::layers::facts::placement::{after_user, input_args};
-use crate::layers::formats::{Contents, File};
-use crate::layers::plan::{Arg, Edit, Repair};
-use crate::layers::resolve::{Input, Resolution};
+use crate::base::text::list;
+use crate::cmdline::{Entry, Flavor};
+use crate::device::libraries::{self, LIBRARIES};
+use crate::facts::Context;
+use crate::facts::advice::{self, LinkItems};
+use crate::facts::needs::{self, Need, Wanted};
+use crate::facts::placement::{after_user, input_args};
+use crate::formats::{Contents, File};
+use crate::plan::{Arg, Edit, Repair};
+use crate::resolve::{Input, Resolution};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 

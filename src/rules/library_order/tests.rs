@@ -1,6 +1,6 @@
 use super::RULE;
-use crate::layers::cmdline::Flavor;
-use crate::layers::facts::fake::{Binary, FakeMachine, archive};
+use crate::cmdline::Flavor;
+use crate::facts::fake::{Binary, FakeMachine, archive};
 
 fn machine() -> FakeMachine {
     let metis = || archive([("metis.o", Binary::object().defines("METIS_NodeND"))]);

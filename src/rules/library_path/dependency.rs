@@ -1,18 +1,18 @@
 //! A CUDA library that a shared library depends on, and that is not found.
 
 use super::soname_of;
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{os, path, show, unicode};
-use crate::layers::cmdline::{Entry, Flavor, Item, is_system_input};
-use crate::layers::device::libraries::{self, CudaLibrary};
-use crate::layers::facts::Context;
-use crate::layers::facts::advice::{self, LinkItems};
-use crate::layers::facts::placement::{after_user, input_args, under, with_run_path};
-use crate::layers::facts::supply::Kinds;
-use crate::layers::formats::File;
-use crate::layers::formats::names::split_file_name;
-use crate::layers::plan::Repair;
-use crate::layers::resolve::{Hints, Input, Library, Process};
+use crate::base::Diagnostic;
+use crate::base::text::{os, path, show, unicode};
+use crate::cmdline::{Entry, Flavor, Item, is_system_input};
+use crate::device::libraries::{self, CudaLibrary};
+use crate::facts::Context;
+use crate::facts::advice::{self, LinkItems};
+use crate::facts::placement::{after_user, input_args, under, with_run_path};
+use crate::facts::supply::Kinds;
+use crate::formats::File;
+use crate::formats::names::split_file_name;
+use crate::plan::Repair;
+use crate::resolve::{Hints, Input, Library, Process};
 use serde_json::json;
 
 struct MissingDependency<'a> {

@@ -1,7 +1,7 @@
 use super::RULE;
-use crate::layers::base::Version;
-use crate::layers::facts::fake::{Binary, FakeMachine, archive};
-use crate::layers::host::Target;
+use crate::base::Version;
+use crate::facts::fake::{Binary, FakeMachine, archive};
+use crate::host::Target;
 
 const FOUND: &str = "/cuda/lib/libcudart.so -rpath /cuda/lib";
 

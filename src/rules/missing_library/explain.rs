@@ -1,13 +1,13 @@
 //! What `missing-library` says of the CUDA symbols that it could not supply.
 
 use super::{must_not_add, open_needs};
-use crate::layers::base::{Diagnostic, Severity};
-use crate::layers::cmdline::Flavor;
-use crate::layers::device::libraries::{CudaLibrary, suggest};
-use crate::layers::facts::Context;
-use crate::layers::facts::needs::{Need, Wanted};
-use crate::layers::facts::supply::{Kinds, is_archive};
-use crate::layers::formats::File;
+use crate::base::{Diagnostic, Severity};
+use crate::cmdline::Flavor;
+use crate::device::libraries::{CudaLibrary, suggest};
+use crate::facts::Context;
+use crate::facts::needs::{Need, Wanted};
+use crate::facts::supply::{Kinds, is_archive};
+use crate::formats::File;
 
 /// One finding for each library whose symbols stay unresolved.
 pub(super) fn explain_all(context: &Context) -> Vec<Diagnostic> {

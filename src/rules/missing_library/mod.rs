@@ -5,18 +5,18 @@ mod explain;
 mod tests;
 
 use super::{Proposal, Rule};
-use crate::layers::base::settings::LibraryForm;
-use crate::layers::base::text::size;
-use crate::layers::cmdline::Item;
-use crate::layers::device::libraries::{self, CudaLibrary, LIBRARIES, suggest};
-use crate::layers::facts::needs::{Need, Wanted, definitions};
-use crate::layers::facts::placement::{after_user, input_args, with_run_path};
-use crate::layers::facts::supply::{Kinds, is_archive};
-use crate::layers::facts::{Context, advice};
-use crate::layers::formats::File;
-use crate::layers::plan::{Edit, Repair};
-use crate::layers::resolve::Resolution;
-use crate::layers::toolkit::install::distinct;
+use crate::base::settings::LibraryForm;
+use crate::base::text::size;
+use crate::cmdline::Item;
+use crate::device::libraries::{self, CudaLibrary, LIBRARIES, suggest};
+use crate::facts::needs::{Need, Wanted, definitions};
+use crate::facts::placement::{after_user, input_args, with_run_path};
+use crate::facts::supply::{Kinds, is_archive};
+use crate::facts::{Context, advice};
+use crate::formats::File;
+use crate::plan::{Edit, Repair};
+use crate::resolve::Resolution;
+use crate::toolkit::install::distinct;
 use std::collections::HashSet;
 use std::path::Path;
 
@@ -59,15 +59,12 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         let companions = need.user_library().map_or(&[][..], |user| user.companions);
         companions.contains(&library.name) || suggest(need.symbol).contains(&library)
     };
-    let form = context.settings.libraries();
-    let chosen = form.as_ref().ok().copied().flatten();
+    let chosen = context.settings.libraries;
     let found = from_dependencies(context)
         .or_else(|| from_cuda(context, chosen, is_likely))
         .or_else(|| from_system(context))
         .or_else(|| from_cuda(context, chosen, |need, _| need.user_library().is_some()));
-    let Some((file, need)) = found else { return Ok(None) };
-    // A mistyped setting stops only a link that it would have applied to.
-    Ok(Some(add(context, form?, file, need)))
+    Ok(found.map(|(file, need)| add(context, chosen, file, need)))
 }
 
 type Found<'c, 'a> = Option<(&'a File, &'c Need<'a>)>;

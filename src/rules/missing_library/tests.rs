@@ -1,6 +1,6 @@
 use super::RULE;
-use crate::layers::base::Version;
-use crate::layers::facts::fake::{Binary, FakeMachine, archive};
+use crate::base::Version;
+use crate::facts::fake::{Binary, FakeMachine, archive};
 
 /// `main.o` needs `symbols`.
 fn machine(symbols: &str) -> FakeMachine {

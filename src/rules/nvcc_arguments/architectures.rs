@@ -1,13 +1,13 @@
 //! A device link for architectures that its modules lack, which links no kernel and exits 0.
 
-use crate::layers::base::text::{list, show};
-use crate::layers::base::{Arch, Diagnostic, Version};
-use crate::layers::cmdline::nvcc_line::{NvccLine, NvccOption};
-use crate::layers::device::Module;
-use crate::layers::device::fatbin::{Image, Kind};
-use crate::layers::device::module::common_targets;
-use crate::layers::plan::{Arg, Edit, LastingFix, Repair};
-use crate::layers::rules::Proposal;
+use crate::base::text::{list, show};
+use crate::base::{Arch, Diagnostic, Version};
+use crate::cmdline::nvcc_line::{NvccLine, NvccOption};
+use crate::device::Module;
+use crate::device::fatbin::{Image, Kind};
+use crate::device::module::common_targets;
+use crate::plan::{Arg, Edit, LastingFix, Repair};
+use crate::rules::Proposal;
 use serde_json::json;
 use std::ffi::OsString;
 

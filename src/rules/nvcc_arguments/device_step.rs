@@ -1,15 +1,15 @@
 //! A separate `nvcc -dlink` that fails where a whole link could be mended.
 
 use super::Modules;
-use crate::layers::base::text::{base_name, brief_list, demangle, quote, show, unicode};
-use crate::layers::cmdline::nvcc_line::{Kind, NvccLine, NvccOption, Part, items};
-use crate::layers::device::libraries::{self, suggest};
-use crate::layers::device::{Module, objects};
-use crate::layers::facts::Context;
-use crate::layers::facts::supply::Kinds;
-use crate::layers::formats::File;
-use crate::layers::plan::{Arg, Artifact, DeviceLinkFailure, Edit, LastingFix, Repair};
-use crate::layers::resolve::Resolution;
+use crate::base::text::{base_name, brief_list, demangle, quote, show, unicode};
+use crate::cmdline::nvcc_line::{Kind, NvccLine, NvccOption, Part, items};
+use crate::device::libraries::{self, suggest};
+use crate::device::{Module, objects};
+use crate::facts::Context;
+use crate::facts::supply::Kinds;
+use crate::formats::File;
+use crate::plan::{Arg, Artifact, DeviceLinkFailure, Edit, LastingFix, Repair};
+use crate::resolve::Resolution;
 use foldhash::HashSet;
 use serde_json::json;
 use std::os::unix::ffi::OsStrExt;

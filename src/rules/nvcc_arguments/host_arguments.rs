@@ -1,10 +1,10 @@
 //! A host compiler's link line, given to nvcc.
 
-use crate::layers::base::text::{brief_list, os, prefixed, quote, show, unicode};
-use crate::layers::cmdline::nvcc_line::{Kind, NvccLine, NvccOption, Part, items};
-use crate::layers::cmdline::response;
-use crate::layers::formats::{Contents, Source, Store};
-use crate::layers::plan::{Arg, Artifact, Edit, LastingFix, Repair};
+use crate::base::text::{brief_list, os, prefixed, quote, show, unicode};
+use crate::cmdline::nvcc_line::{Kind, NvccLine, NvccOption, Part, items};
+use crate::cmdline::response;
+use crate::formats::{Contents, Source, Store};
+use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair};
 use serde_json::json;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};

@@ -5,17 +5,17 @@ pub(crate) mod architectures;
 pub(crate) mod device_step;
 pub(crate) mod host_arguments;
 
-use crate::layers::device::Module;
-use crate::layers::device::module::is_device_runtime;
-use crate::layers::formats::{Contents, Store};
+use crate::device::Module;
+use crate::device::module::is_device_runtime;
+use crate::formats::{Contents, Store};
 use std::path::PathBuf;
 
 /// As in `CUDALD_DISABLE` and the log.
-pub const NAME: &str = "nvcc-arguments";
+pub(crate) const NAME: &str = "nvcc-arguments";
 
 /// The modules of some files, libcudadevrt's aside.
 #[derive(Default)]
-pub struct Modules<'a> {
+pub(crate) struct Modules<'a> {
     pub loose: Vec<Module<'a>>,
     pub in_archives: Vec<Module<'a>>,
 }
@@ -27,7 +27,7 @@ impl<'a> Modules<'a> {
     }
 
     /// What cannot be read is left for nvcc to judge.
-    pub fn of<'f>(files: impl Iterator<Item = &'f PathBuf>, store: &'a Store) -> Self {
+    pub(crate) fn of<'f>(files: impl Iterator<Item = &'f PathBuf>, store: &'a Store) -> Self {
         let mut modules = Self::default();
         for file in files.filter_map(|path| store.open(path).ok()) {
             match file.contents() {

@@ -2,15 +2,15 @@
 //! or that of nvcc's modules, needs from archives.
 
 use super::lost;
-use crate::layers::base::Diagnostic;
-use crate::layers::device::libraries;
-use crate::layers::device::offload::ClangModule;
-use crate::layers::device::symbols::{DeviceSymbols, Names, is_built_in};
-use crate::layers::facts::Context;
-use crate::layers::facts::survey::spare_modules;
-use crate::layers::formats::offload::{IMAGES, Producer, entries};
-use crate::layers::formats::{Contents, Elf, Source};
-use crate::layers::resolve::Resolution;
+use crate::base::Diagnostic;
+use crate::device::libraries;
+use crate::device::offload::ClangModule;
+use crate::device::symbols::{DeviceSymbols, Names, is_built_in};
+use crate::facts::Context;
+use crate::facts::survey::spare_modules;
+use crate::formats::offload::{IMAGES, Producer, entries};
+use crate::formats::{Contents, Elf, Source};
+use crate::resolve::Resolution;
 use foldhash::HashSet;
 
 /// A module that is to join the device link.

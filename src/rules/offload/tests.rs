@@ -1,7 +1,7 @@
 use super::RULE;
-use crate::layers::base::Version;
-use crate::layers::facts::fake::{Binary, FakeMachine, archive};
-use crate::layers::formats::offload::{IMAGES, tests::binary};
+use crate::base::Version;
+use crate::facts::fake::{Binary, FakeMachine, archive};
+use crate::formats::offload::{IMAGES, tests::binary};
 
 const CUDA: u64 = 2;
 

@@ -1,8 +1,8 @@
 //! Finding calls to one function in linked x86-64 code. A call is an opcode and a 32-bit distance,
 //! which other bytes hardly ever imitate for one given address.
 
-use crate::layers::formats::Elf;
-use crate::layers::formats::tables::{self, Definition};
+use crate::formats::Elf;
+use crate::formats::tables::{self, Definition};
 use object::elf::EM_X86_64;
 
 const CALL: u8 = 0xe8;

@@ -2,14 +2,14 @@
 //! library to the first copy, which launches the kernel as that library compiled it.
 
 use super::calls::Callee;
-use crate::layers::base::text::{brief_list, demangle, list};
-use crate::layers::base::{Arch, Diagnostic, Severity};
-use crate::layers::device::fatbin::{Fatbin, Kind};
-use crate::layers::device::libraries;
-use crate::layers::device::module::{LINKED_CODE, fatbins_in};
-use crate::layers::device::symbols::{DeviceSymbols, Names};
-use crate::layers::formats::tables;
-use crate::layers::resolve::{Library, Process};
+use crate::base::text::{brief_list, demangle, list};
+use crate::base::{Arch, Diagnostic, Severity};
+use crate::device::fatbin::{Fatbin, Kind};
+use crate::device::libraries;
+use crate::device::module::{LINKED_CODE, fatbins_in};
+use crate::device::symbols::{DeviceSymbols, Names};
+use crate::formats::tables;
+use crate::resolve::{Library, Process};
 use foldhash::HashSet;
 use std::collections::BTreeSet;
 
@@ -98,7 +98,7 @@ fn launchers<'a>(first: &Library<'a>, second: &Library<'a>, earlier: &[Library<'
 #[cfg(test)]
 mod tests {
     use super::super::RULE;
-    use crate::layers::facts::fake::{Binary, FakeMachine};
+    use crate::facts::fake::{Binary, FakeMachine};
 
     fn said(first: &[u32], second: &[u32]) -> String {
         let library =

@@ -8,9 +8,9 @@ mod launchers;
 mod nvshmem;
 
 use super::Rule;
-use crate::layers::base::{Diagnostic, Severity};
-use crate::layers::facts::Context;
-use crate::layers::resolve::Process;
+use crate::base::{Diagnostic, Severity};
+use crate::facts::Context;
+use crate::resolve::Process;
 use launchers::Scope;
 
 pub(super) const RULE: Rule = Rule { review, ..Rule::named("shared-state") };

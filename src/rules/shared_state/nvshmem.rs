@@ -2,11 +2,11 @@
 //! of `nvshmem_init` from that same file fills in.
 
 use super::calls::Callee;
-use crate::layers::base::text::list;
-use crate::layers::base::{Diagnostic, Severity};
-use crate::layers::device::module::module_ids;
-use crate::layers::formats::tables;
-use crate::layers::resolve::{Library, Process};
+use crate::base::text::list;
+use crate::base::{Diagnostic, Severity};
+use crate::device::module::module_ids;
+use crate::formats::tables;
+use crate::resolve::{Library, Process};
 
 const STATE: &[u8] = b"nvshmemi_device_state_d";
 /// Is part of the id of the module that defines [`STATE`].

@@ -3,7 +3,7 @@
 use super::checks::{cures, leaves_alone, mends, run_path, supplied_names};
 use super::mock;
 use crate::harness::{Bench, Test, tests};
-use cudald::cuda::libraries::{of_file, suggest};
+use cudald::testing::libraries::{of_file, suggest};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub fn tests() -> Vec<Test> {

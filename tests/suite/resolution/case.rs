@@ -12,9 +12,9 @@
 //! An object or shared library with the word `foreign` is for another machine.
 
 use super::binaries::{self, Symbol};
-use cudald::frontend::LinkLine;
-use cudald::inputs::{Elf, Store};
-use cudald::resolve::{Flavor, Linker, Resolution};
+use cudald::testing::LinkLine;
+use cudald::testing::{Elf, Store};
+use cudald::testing::{Flavor, Linker, Resolution};
 use object::{Architecture, elf};
 use std::collections::HashMap;
 use std::fs;

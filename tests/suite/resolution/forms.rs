@@ -2,7 +2,7 @@
 
 use super::recent_bfd;
 use crate::harness::{Bench, Test, on_each_linker, test, tests};
-use cudald::inputs::script;
+use cudald::testing::script;
 
 pub fn tests() -> Vec<Test> {
     let mut all = tests![

@@ -1,7 +1,7 @@
 //! Random links, in the notation of [`super::case`]. Few names are shared by many files, so
 //! that most symbols have rivals.
 
-use cudald::resolve::Flavor;
+use cudald::testing::Flavor;
 use fastrand::Rng;
 
 /// The last is reached through the sysroot.

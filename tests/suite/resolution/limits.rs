@@ -2,8 +2,8 @@
 
 use super::binaries::{self, Symbol};
 use crate::harness::{Bench, Run, Test, on_each_linker, tests};
-use cudald::cuda::fatbin::Fatbin;
-use cudald::inputs::Elf;
+use cudald::testing::Elf;
+use cudald::testing::fatbin::Fatbin;
 use object::Architecture;
 
 const CAPS: &str = "ulimit -v 1000000 -t 30";

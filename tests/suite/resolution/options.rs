@@ -2,8 +2,8 @@
 
 use super::case::{Judge, Verdict};
 use crate::harness::Bench;
-use cudald::frontend::{Item, LinkLine, Name};
-use cudald::resolve::{Flavor, Linker};
+use cudald::testing::{Flavor, Linker};
+use cudald::testing::{Item, LinkLine, Name};
 use std::collections::BTreeSet;
 use std::path::Path;
 

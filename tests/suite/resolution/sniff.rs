@@ -1,9 +1,9 @@
 //! The cheap test for CUDA must let every sign through, and little else.
 
 use crate::harness::{Bench, Test, on_each_linker, tests};
-use cudald::frontend::LinkLine;
-use cudald::inputs::may_involve_cuda;
-use cudald::resolve::Flavor;
+use cudald::testing::Flavor;
+use cudald::testing::LinkLine;
+use cudald::testing::may_involve_cuda;
 
 pub fn tests() -> Vec<Test> {
     let mut all = tests![signs_in_objects, signs_behind_scripts];
@@ -37,7 +37,6 @@ fn signs_in_objects(t: &Bench) {
     }
 }
 
-/// The link runs first. Only one with CUDA runs again.
 fn very_many_objects(t: &Bench) {
     t.host("empty.c", "");
     t.host("plain.c", "int run(void) { return 0; }");
@@ -47,7 +46,7 @@ fn very_many_objects(t: &Bench) {
     for linker in ["g++ $FUSE_LD", "$LINKER"] {
         let link = |inputs| format!("{linker} -shared @many main.o {inputs} -o out.so");
         t.leaves_alone(&link("plain.o"), "out.so");
-        t.ok(&format!("CUDALD_TRACE=debug cudald {}", link("plain.o"))).says("linking first").does_not_say("exec ");
+        t.ok(&format!("CUDALD_TRACE=debug cudald {}", link("plain.o"))).says("exec ");
         let twice = link("plain.o plain.o");
         assert_eq!(t.fails(&format!("cudald {twice}")).stderr, t.fails(&twice).stderr);
         // Without cudald the first fails, and the second writes a broken library.

@@ -1,7 +1,7 @@
 //! What the log says of a link in parts.
 
-use crate::layers::execute::cache::Claim;
-use crate::layers::plan::{Evidence, LastingFix, Rewrite};
+use crate::execute::cache::Claim;
+use crate::plan::{Evidence, LastingFix, Rewrite};
 use serde_json::Value;
 
 const PARTS: &str = "parts";
@@ -41,7 +41,7 @@ pub(in super::super) fn recall(mut claim: Claim) -> Option<Evidence> {
 
 /// On a user's nvcc line no rule has asked for the device link. Its result is no longer nvcc's, so
 /// it is reported like a rewrite.
-pub(in crate::layers::execute) fn as_rewrite(evidence: &Evidence) -> Option<Rewrite> {
+pub(in crate::execute) fn as_rewrite(evidence: &Evidence) -> Option<Rewrite> {
     let (parts, reused) = (evidence.get(PARTS)?, evidence.get(REUSED)?);
     let summary = match evidence.get(WHOLE_REASON).and_then(Value::as_str) {
         Some(reason) => format!("linked the whole despite CUDALD_LTO=thin: {reason}"),

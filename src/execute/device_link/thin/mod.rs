@@ -17,38 +17,31 @@ use super::key::Selection;
 use super::nvlink::{Outcome, is_lto_option};
 use super::site::{Linked, Site};
 use super::verify::verify;
-use crate::layers::base::settings::{is_on, variable};
-use crate::layers::base::text::{os, show};
-use crate::layers::device::Module;
-use crate::layers::device::fatbin::{Image, Kind};
-use crate::layers::device::module::module_ids;
-use crate::layers::device::symbols::DeviceSymbols;
-use crate::layers::execute::steps;
-use crate::layers::formats::{Contents, Elf, Store};
-use crate::layers::host::jobs::Workers;
-use crate::layers::plan::recipe::input_name;
-use crate::layers::plan::{DeviceJob, Evidence, Origin, Step};
+use crate::base::text::{os, show};
+use crate::device::Module;
+use crate::device::fatbin::{Image, Kind};
+use crate::device::module::module_ids;
+use crate::device::symbols::DeviceSymbols;
+use crate::execute::steps;
+use crate::formats::{Contents, Elf, Store};
+use crate::host::jobs::Workers;
+use crate::plan::recipe::input_name;
+use crate::plan::{DeviceJob, Evidence, Origin, Step};
 use anyhow::{Context, Result, bail, ensure};
 use commands::Template;
 use partition::Node;
 use std::path::PathBuf;
 use summary::Summary;
 
-const SETTING: &str = "CUDALD_LTO";
-
-/// Whether the user wants thin LTO, and `job` has code that nvlink must compile.
-pub(super) fn is_wanted(job: &DeviceJob) -> Result<bool> {
-    match variable(SETTING).filter(|value| is_on(SETTING) && value != "full") {
-        None => return Ok(false),
-        Some(value) => ensure!(value == "thin", "{SETTING} is {}; it must be thin or full", show(value)),
-    }
+/// Whether `job` has code that nvlink must compile.
+pub(super) fn applies_to(job: &DeviceJob) -> bool {
     let lto = match &job.origin {
         Origin::Injected(recipe) => recipe.lto,
         Origin::Requested(request) => request.commands.nvlinks.iter().flatten().any(is_lto_option),
     };
     let kinds =
         |&target| job.modules.iter().filter_map(move |module| Some(image_for(module, Selection { target, lto })?.kind));
-    Ok(job.targets.iter().flat_map(kinds).any(|kind| kind == Kind::Ptx || kind == Kind::Lto && lto))
+    job.targets.iter().flat_map(kinds).any(|kind| kind == Kind::Ptx || kind == Kind::Lto && lto)
 }
 
 /// The image that nvlink takes.

@@ -4,7 +4,7 @@
 //! every kernel that reaches it, and a function pointer means nothing outside its part.
 
 use super::summary::{Definition, Kind, Linkage, Summary};
-use crate::layers::base::text::demangle;
+use crate::base::text::demangle;
 use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeSet;

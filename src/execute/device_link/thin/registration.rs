@@ -3,8 +3,8 @@
 use super::super::embed::with_fatbin;
 use super::super::site::{Site, value_of};
 use super::super::stub;
-use crate::layers::device::module::{LINKED_CODE, WRAPPER_MAGIC, WRAPPERS};
-use crate::layers::formats::Elf;
+use crate::device::module::{LINKED_CODE, WRAPPER_MAGIC, WRAPPERS};
+use crate::formats::Elf;
 use anyhow::{Context, Result, ensure};
 use object::LittleEndian as LE;
 use std::collections::BTreeSet;

@@ -3,7 +3,7 @@
 //! A linked cubin cannot tell this. Where a part only reads a variable that another part writes,
 //! the optimiser folds it into a constant, and no trace of it is left.
 
-use crate::layers::device::symbols::DeviceSymbols;
+use crate::device::symbols::DeviceSymbols;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};

@@ -2,9 +2,9 @@
 
 mod unpack;
 
-use crate::layers::formats::{File, Store};
-use crate::layers::host::Target;
-use crate::layers::host::scratch::Scratch;
+use crate::formats::{File, Store};
+use crate::host::Target;
+use crate::host::scratch::Scratch;
 use anyhow::Result;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};

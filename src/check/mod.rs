@@ -15,12 +15,12 @@ pub(crate) use linked::registers;
 pub(crate) use package::{Subject, Subjects};
 pub(crate) use summary::Summary;
 
-use crate::layers::base::text::{brief_list, os, show};
-use crate::layers::base::{Arch, Diagnostic, Severity};
-use crate::layers::formats::kind::{FileKind, why_unreadable};
-use crate::layers::formats::{Contents, Elf, Source, Store, tables};
-use crate::layers::resolve::dependencies::Loader;
-use crate::layers::resolve::{Library, Process};
+use crate::base::text::{brief_list, os, show};
+use crate::base::{Arch, Diagnostic, Severity};
+use crate::formats::kind::{FileKind, why_unreadable};
+use crate::formats::{Contents, Elf, Source, Store, tables};
+use crate::resolve::dependencies::Loader;
+use crate::resolve::{Library, Process};
 use anyhow::{Context, Result, bail};
 use code::{Code, Row};
 use coverage::Coverage;

@@ -1,7 +1,7 @@
 //! What many files amount to: which GPUs all of them serve, and where their device code lies.
 
 use super::{Audit, Finding, Runs, not_found};
-use crate::layers::base::Arch;
+use crate::base::Arch;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};

@@ -1,14 +1,14 @@
 //! References that nothing in a process meets.
 
 use super::Finding;
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{brief_list, demangle, path};
-use crate::layers::device::libraries;
-use crate::layers::formats::tables;
-use crate::layers::resolve::{Library, Process};
-use crate::layers::rules::lazy_binding;
-use crate::layers::toolkit::Discovery;
-use crate::layers::toolkit::headers::version_introducing;
+use crate::base::Diagnostic;
+use crate::base::text::{brief_list, demangle, path};
+use crate::device::libraries;
+use crate::formats::tables;
+use crate::resolve::{Library, Process};
+use crate::rules::lazy_binding;
+use crate::toolkit::Discovery;
+use crate::toolkit::headers::version_introducing;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Whether `user` seems to leave `symbols` undefined on purpose, as go-nvml does.

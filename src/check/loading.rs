@@ -1,10 +1,10 @@
 //! What keeps the dynamic loader from taking a file, most often after patchelf has packaged it.
 
 use super::Finding;
-use crate::layers::base::text::{os, show};
-use crate::layers::base::{Diagnostic, Severity};
-use crate::layers::formats::tables;
-use crate::layers::resolve::{Library, Process};
+use crate::base::text::{os, show};
+use crate::base::{Diagnostic, Severity};
+use crate::formats::tables;
+use crate::resolve::{Library, Process};
 use object::LittleEndian as LE;
 use object::elf::{PF_X, PT_GNU_STACK, PT_LOAD};
 

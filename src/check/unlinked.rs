@@ -3,15 +3,15 @@
 
 use super::Finding;
 use super::code::Code;
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{brief_list, count, list, starts_with_any};
-use crate::layers::device::Module;
-use crate::layers::device::libraries::is_registration_symbol;
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE, is_device_runtime, module_ids};
-use crate::layers::device::registration::module_name;
-use crate::layers::formats::kind::FileKind;
-use crate::layers::formats::offload::IMAGES;
-use crate::layers::formats::{Elf, File, Source};
+use crate::base::Diagnostic;
+use crate::base::text::{brief_list, count, list, starts_with_any};
+use crate::device::Module;
+use crate::device::libraries::is_registration_symbol;
+use crate::device::module::{LINKED_CODE, MODULE_CODE, is_device_runtime, module_ids};
+use crate::device::registration::module_name;
+use crate::formats::kind::FileKind;
+use crate::formats::offload::IMAGES;
+use crate::formats::{Elf, File, Source};
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 

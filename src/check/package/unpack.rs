@@ -1,9 +1,9 @@
 //! Unpacking the binaries of a wheel or a conda package, and nothing outside the directory meant for them.
 
 use super::{is_audited, read_head};
-use crate::layers::base::text::{base_name, path, show, size};
-use crate::layers::formats::File;
-use crate::layers::host::jobs::Workers;
+use crate::base::text::{base_name, path, show, size};
+use crate::formats::File;
+use crate::host::jobs::Workers;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
 use std::io::{self, Cursor, Read};

@@ -2,18 +2,18 @@
 
 use super::code::Code;
 use super::{Finding, Request, loading, offloaded, unresolved};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::settings::{Settings, variable};
-use crate::layers::base::text::{show, split_dirs};
-use crate::layers::device::libraries;
-use crate::layers::device::registration::{self, Fault};
-use crate::layers::formats::Store;
-use crate::layers::resolve::dependencies::Loader;
-use crate::layers::resolve::{Library, Process};
-use crate::layers::rules::{
+use crate::base::Diagnostic;
+use crate::base::settings::{Settings, variable};
+use crate::base::text::{show, split_dirs};
+use crate::device::libraries;
+use crate::device::registration::{self, Fault};
+use crate::formats::Store;
+use crate::resolve::dependencies::Loader;
+use crate::resolve::{Library, Process};
+use crate::rules::{
     host_libraries, is_stubs_dir, runtime_version, shared_modules, shared_state, string_abi, weak_runtime,
 };
-use crate::layers::toolkit::Discovery;
+use crate::toolkit::Discovery;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 /// The libraries in `LD_PRELOAD`, which says nothing of the machine in a sysroot.

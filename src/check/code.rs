@@ -2,13 +2,13 @@
 
 use super::Finding;
 use super::offloaded::{self, Offloaded};
-use crate::layers::base::Diagnostic;
-use crate::layers::base::text::{brief_list, list};
-use crate::layers::device::fatbin::{Fatbin, Image, Kind};
-use crate::layers::device::module::{LINKED_CODE, MODULE_CODE, device_linked_fatbins};
-use crate::layers::device::offload::has_gcc_offload;
-use crate::layers::device::symbols::{DeviceSymbols, Names};
-use crate::layers::formats::{Elf, File};
+use crate::base::Diagnostic;
+use crate::base::text::{brief_list, list};
+use crate::device::fatbin::{Fatbin, Image, Kind};
+use crate::device::module::{LINKED_CODE, MODULE_CODE, device_linked_fatbins};
+use crate::device::offload::has_gcc_offload;
+use crate::device::symbols::{DeviceSymbols, Names};
+use crate::formats::{Elf, File};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// All images of one kind and architecture.

@@ -2,12 +2,12 @@
 
 use super::Finding;
 use super::code::{Code, kernels};
-use crate::layers::base::text::{base_name, list, starts_with_any};
-use crate::layers::base::{Arch, Diagnostic};
-use crate::layers::device::fatbin::{Fatbin, Kind};
-use crate::layers::device::libraries;
-use crate::layers::formats::Elf;
-use crate::layers::formats::tables::definitions;
+use crate::base::text::{base_name, list, starts_with_any};
+use crate::base::{Arch, Diagnostic};
+use crate::device::fatbin::{Fatbin, Kind};
+use crate::device::libraries;
+use crate::formats::Elf;
+use crate::formats::tables::definitions;
 use foldhash::HashSet;
 use std::collections::{BTreeMap, BTreeSet};
 

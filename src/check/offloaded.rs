@@ -1,12 +1,12 @@
 //! Device code that is in no fatbin: that of clang's new driver, and OpenMP's.
 
 use super::Finding;
-use crate::layers::base::{Arch, Diagnostic, Severity};
-use crate::layers::device::fatbin::Kind;
-use crate::layers::device::offload::lost_in_output;
-use crate::layers::formats::Elf;
-use crate::layers::formats::offload::{self, ImageKind, Producer};
-use crate::layers::resolve::Library;
+use crate::base::{Arch, Diagnostic, Severity};
+use crate::device::fatbin::Kind;
+use crate::device::offload::lost_in_output;
+use crate::formats::Elf;
+use crate::formats::offload::{self, ImageKind, Producer};
+use crate::resolve::Library;
 use anyhow::{Result, anyhow};
 
 /// The code of one source file, or of one program, for one architecture.
