@@ -3,7 +3,7 @@
 use super::code::Code;
 use super::{Finding, Request, loading, offloaded, unresolved};
 use crate::base::Diagnostic;
-use crate::base::settings::{Settings, variable};
+use crate::base::settings::variable;
 use crate::base::text::{show, split_dirs};
 use crate::device::libraries;
 use crate::device::registration::{self, Fault};
@@ -23,8 +23,13 @@ pub(super) fn preloaded<'a>(request: &Request, store: &'a Store) -> Vec<&'a [u8]
 }
 
 /// The code of each file in `process`, and the findings.
-pub(super) fn audit<'a>(process: &Process<'a>, loader: &Loader, store: &'a Store) -> (Vec<Code<'a>>, Vec<Finding>) {
-    let discovery = Discovery::new(Settings::from_environment().toolkit);
+pub(super) fn audit<'a>(
+    process: &Process<'a>,
+    loader: &Loader,
+    request: &Request,
+    store: &'a Store,
+) -> (Vec<Code<'a>>, Vec<Finding>) {
+    let discovery = Discovery::new(request.toolkit.clone());
     let code: Vec<_> = process.libraries.iter().map(code_of).collect();
     let mut findings = loading::audit(process);
     findings.extend(registration_faults(process, &code));

@@ -38,6 +38,8 @@ pub(crate) struct Request {
     pub sums_up: bool,
     /// Empty for this machine.
     pub sysroot: PathBuf,
+    /// `CUDALD_TOOLKIT`
+    pub toolkit: Option<PathBuf>,
 }
 
 /// A fault or a note, with the name of its kind.
@@ -116,7 +118,7 @@ pub(crate) fn of(subject: &Subject, request: &Request) -> Result<Audit> {
             let loader = Loader::new(&request.sysroot, elf, &open);
             let process = Process::start(Library::new(file, elf), &linked::preloaded(request, &store), &loader);
             lost.extend(process.lost.iter().map(|(_, soname)| show(os(soname))));
-            linked::audit(&process, &loader, &store)
+            linked::audit(&process, &loader, request, &store)
         }
         _ if FileKind::of(file.data()) == FileKind::Bitcode => bail!("{}", why_unreadable(file.data())),
         _ if file.data().starts_with(b"\x7fELF") => bail!("it is damaged, or not a 64-bit little-endian ELF file"),

@@ -3,6 +3,7 @@
 mod json;
 mod text;
 
+use crate::base::settings::Settings;
 use crate::base::text::{parse_size, show};
 use crate::base::{Arch, Diagnostic};
 use crate::check::{self, Request, Subjects, Summary};
@@ -16,7 +17,9 @@ const MANY_FILES: usize = 20;
 /// Without `--kernels`, kernels are counted in a file with fewer bytes of device code than this.
 const COUNTING_LIMIT: usize = 20_000_000;
 
+/// Tell whether built programs, libraries and packages will load and launch, without running them
 #[derive(clap::Args)]
+#[command(after_help = "Exits 0 when no file has a fault, 1 on a fault, and 2 when a file cannot be read.")]
 pub(super) struct Args {
     /// Also tell whether the code runs on a GPU of this architecture, such as sm_90
     #[arg(long)]
@@ -57,7 +60,7 @@ struct Counts {
     passed_over: usize,
 }
 
-pub(super) fn run(args: Args) -> ExitCode {
+pub(super) fn run(args: Args, settings: &Settings) -> ExitCode {
     let mut subjects = Subjects::gather(&args.files, args.unpack_limit);
     let sums_up = subjects.has_container || subjects.files.len() > MANY_FILES;
     let shows_each = args.each || args.kernels || args.json || !sums_up;
@@ -66,7 +69,13 @@ pub(super) fn run(args: Args) -> ExitCode {
         (_, true) => COUNTING_LIMIT,
         _ => 0,
     };
-    let request = Request { arch: args.arch, counting_limit, sums_up, sysroot: args.sysroot.unwrap_or_default() };
+    let request = Request {
+        arch: args.arch,
+        counting_limit,
+        sums_up,
+        sysroot: args.sysroot.unwrap_or_default(),
+        toolkit: settings.toolkit.clone(),
+    };
     let files = &subjects.files;
     let results =
         Workers::acquire(files.len()).map(files.len(), |at| (files[at].name(), check::of(&files[at], &request)));

@@ -33,7 +33,7 @@ const EXAMPLES: &str = "  \
   cudald run --audit -- make -j8            build as without cudald, and list what would change
   cmake -DCMAKE_PROJECT_INCLUDE=\"$(cudald cmake)\" ..
   cudald doctor build                       tell whether a configured build uses cudald
-  cudald check --arch sm_90 app             audit a built program";
+  cudald check --arch sm_90 app             tell whether a built program will load and launch";
 
 fn environment() -> String {
     let rows = TABLE.iter().map(|it| format!("  {:27}{}", format!("{}={}", it.name, it.value), it.help));
@@ -60,8 +60,6 @@ enum Command {
     Env,
     /// Print the path of the file for CMAKE_PROJECT_INCLUDE
     Cmake,
-    /// Audit built programs, libraries and packages, without running them
-    #[command(after_help = "Exits 0 when all is sound, 1 on a fault, and 2 when a file cannot be read.")]
     Check(check::Args),
     /// Show the toolkits and tools found, and try a link
     Doctor {
@@ -74,14 +72,22 @@ enum Command {
         action: Option<cache::Action>,
     },
     /// Fill a directory with links named ld, cc, g++, nvcc, ... and the files for build systems
-    InstallShims { dir: PathBuf },
+    InstallShims {
+        dir: PathBuf,
+    },
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
     /// Print the manual page
     Man,
     /// Write one module of a file as an object for nvlink; the scripts of dry runs use this
     #[command(hide = true)]
-    Extract { file: PathBuf, module: OsString, output: PathBuf },
+    Extract {
+        file: PathBuf,
+        module: OsString,
+        output: PathBuf,
+    },
     /// Write a copy of an object or archive with less device code; the scripts of dry runs use this
     #[command(hide = true)]
     Shrink(shrink::Args),
@@ -101,7 +107,7 @@ pub(crate) fn run(args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> 
         }
         Command::Doctor { build_dir: None } => return doctor::run(settings),
         Command::Doctor { build_dir: Some(dir) } => return doctor::examine_build(&dir),
-        Command::Check(args) => return Ok(check::run(args)),
+        Command::Check(args) => return Ok(check::run(args, settings)),
         Command::Env => route::print_env(settings)?,
         Command::Cmake => setup::print_cmake_file(settings)?,
         Command::InstallShims { dir } => setup::install_shims(&dir)?,
