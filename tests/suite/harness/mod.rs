@@ -2,14 +2,17 @@
 //! of them is missing.
 
 mod bench;
+pub mod checks;
+pub mod example;
 mod fixtures;
 mod kernels;
+pub mod mock;
 mod needs;
-mod own_tests;
+pub mod own_tests;
+pub mod samples;
 
 pub use bench::{Bench, Run};
 pub use needs::{LINKERS, TOOLKITS, fetched, project_dir};
-pub use own_tests::all as own_tests;
 
 use libtest_mimic::{Arguments, Trial};
 use std::io::Write;
@@ -40,6 +43,18 @@ macro_rules! tests {
 }
 pub(crate) use tests;
 
+/// The tests of these modules, each named after its module.
+macro_rules! groups {
+    ($($module:ident),* $(,)?) => {
+        Vec::from_iter([$($crate::harness::group(stringify!($module), $module::tests())),*].into_iter().flatten())
+    };
+}
+pub(crate) use groups;
+
+pub fn group(module: &str, tests: Vec<Test>) -> Vec<Test> {
+    tests.into_iter().map(|test| Test { name: format!("{module}::{}", test.name), ..test }).collect()
+}
+
 /// One test for each linker. Its links choose it with `$FUSE_LD`, or run it as `$LINKER`.
 pub fn on_each_linker(name: &str, body: fn(&Bench)) -> Vec<Test> {
     LINKERS.map(|linker| test(format!("{name}::{linker}"), body).needs(&format!("ld.{linker}"))).into()
@@ -65,32 +80,28 @@ impl Test {
     }
 }
 
-/// Runs groups of tests, each under its name.
-pub fn run(groups: Vec<(&str, Vec<Test>)>) -> ! {
+pub fn run(tests: Vec<Test>) -> ! {
     let forbid_skips = std::env::var_os("CUDALD_TEST_FULL").is_some();
     let mut trials = Vec::new();
-    for (group, tests) in groups {
-        for Test { name, needs, body } in tests {
-            let missing = needs::first_missing(&needs);
-            let is_left_out = is_quick() && !needs::fit_the_quick_run(&needs);
-            let skip = is_left_out || missing.as_ref().is_some_and(|need| need == "gpu" || !forbid_skips);
-            let kind = match &missing {
-                _ if is_left_out => "needs --full".to_owned(),
-                Some(need) => format!("needs {need}"),
-                None => String::new(),
-            };
-            let name = format!("{group}::{name}");
-            let trial = Trial::test(name.clone(), move || match missing {
-                Some(need) => Err(format!("{need} is missing").into()),
-                None => {
-                    let start = Instant::now();
-                    body(&Bench::new(&needs));
-                    note_time(&name, start);
-                    Ok(())
-                }
-            });
-            trials.push(trial.with_ignored_flag(skip).with_kind(kind));
-        }
+    for Test { name, needs, body } in tests {
+        let missing = needs::first_missing(&needs);
+        let is_left_out = is_quick() && !needs::fit_the_quick_run(&needs);
+        let skip = is_left_out || missing.as_ref().is_some_and(|need| need == "gpu" || !forbid_skips);
+        let kind = match &missing {
+            _ if is_left_out => "needs --full".to_owned(),
+            Some(need) => format!("needs {need}"),
+            None => String::new(),
+        };
+        let trial = Trial::test(name.clone(), move || match missing {
+            Some(need) => Err(format!("{need} is missing").into()),
+            None => {
+                let start = Instant::now();
+                body(&Bench::new(&needs));
+                note_time(&name, start);
+                Ok(())
+            }
+        });
+        trials.push(trial.with_ignored_flag(skip).with_kind(kind));
     }
     let mut arguments = Arguments::from_args();
     if let Some(filters) = arguments.filter.take_if(|filter| filter.contains(',')) {

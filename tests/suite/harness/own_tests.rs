@@ -3,7 +3,7 @@
 use super::needs::fit_the_quick_run;
 use super::{Bench, Test, fetched, tests};
 
-pub fn all() -> Vec<Test> {
+pub fn tests() -> Vec<Test> {
     tests![
         quick_run_has_one_linker_and_one_toolkit,
         recorder_reads_whole_program_code,

@@ -102,7 +102,7 @@ fn fatbin_that_claims_too_much(t: &Bench) {
 
 /// Far more than a command line holds, and the device link has to go in the middle.
 fn long_line(t: &Bench, link: &str, prefix: &str) -> Run {
-    crate::device_link::vendor(t);
+    crate::harness::samples::vendor(t);
     t.host("empty.c", "");
     let options = |range: std::ops::Range<usize>| {
         range.map(|it| match it % 100 {

@@ -16,8 +16,7 @@ use crate::harness::{Bench, LINKERS, Test, full_only, on_each_linker, project_di
 use std::path::{Path, PathBuf};
 
 pub fn tests() -> Vec<Test> {
-    let mut all: Vec<_> =
-        [limits::tests(), forms::tests(), sniff::tests(), bare::tests()].into_iter().flatten().collect();
+    let mut all = crate::harness::groups![bare, forms, limits, sniff];
     all.extend(on_each_release("generated_links", differential::generated_links));
     all.extend(on_each_release("known_quirks", differential::known_quirks));
     all.extend(on_each_release("options_with_a_value", options::with_a_value));

@@ -1,0 +1,13 @@
+//! The projects in `examples/`, under the real build systems.
+
+mod bazel;
+mod cmake;
+mod engine;
+mod make;
+mod others;
+
+use crate::harness::{Test, groups};
+
+pub fn tests() -> Vec<Test> {
+    groups![bazel, cmake, engine, make, others]
+}

@@ -1,0 +1,87 @@
+//! The directories of shims that each copy of cudald keeps in the cache.
+
+use crate::harness::samples::script;
+use crate::harness::{Bench, Test, tests};
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        shims_of_removed_programs_go,
+        shims_in_use_stay,
+        shims_that_cmake_names_stay_for_a_while,
+        shims_of_the_first_release_keep_working: "full",
+        configure_reads_the_users_site_scripts,
+    ]
+}
+
+/// Hard links are cheap copies of the program.
+fn copies(t: &Bench, dirs: &str) {
+    t.ok(&format!("cp $(command -v cudald) program; for dir in {dirs}; do mkdir $dir; ln program $dir/cudald; done"));
+}
+
+fn shim_dirs(t: &Bench) -> usize {
+    t.ok("ls -d ~/.cache/cudald/shims-*").stdout.lines().count()
+}
+
+fn shims_of_removed_programs_go(t: &Bench) {
+    copies(t, "a b c d");
+    t.ok("for dir in a b c; do $dir/cudald env; done");
+    assert_eq!(shim_dirs(t), 3);
+    t.ok("rm -r a; b/cudald run true");
+    assert_eq!(shim_dirs(t), 2);
+    // A new copy tidies up in its first link.
+    t.write("plain.c", "int main(void) { return 0; }\n");
+    t.ok("rm -r b c; d/cudald gcc plain.c");
+    assert_eq!(shim_dirs(t), 1);
+}
+
+fn shims_in_use_stay(t: &Bench) {
+    copies(t, "a");
+    t.ok("a/cudald run sh -c 'rm a/cudald; cudald env; test -d \"${COMPILER_PATH%%:*}\"'");
+    t.ok("cudald env");
+    assert_eq!(shim_dirs(t), 1);
+}
+
+fn shims_that_cmake_names_stay_for_a_while(t: &Bench) {
+    copies(t, "a");
+    let file = t.ok("a/cudald cmake; rm -r a").stdout;
+    t.ok(&format!("cudald env; cudald env; test -f {file}"));
+    // Its launcher then runs nvcc itself.
+    script(t, "nvcc", "echo real");
+    t.ok(&format!("$(dirname {})/launch-link ./nvcc -dlink a.o", file.trim())).says("real");
+    t.ok(&format!("touch -d '91 days ago' ~/.cache/cudald/shims-*/missed; cudald env; test ! -e {file}"));
+}
+
+/// Builds record these paths, and the first release made them from the program's own path.
+fn shims_of_the_first_release_keep_working(t: &Bench) {
+    crate::harness::samples::vendor(t);
+    let program = std::fs::canonicalize(env!("CARGO_BIN_EXE_cudald")).unwrap();
+    let owner = blake3::hash(program.as_os_str().as_encoded_bytes());
+    let dir = t.beside(&format!("home/.cache/cudald/shims-{}", &owner.to_hex()[..16]));
+    let at = format!("dir='{}'; program='{}'", dir.display(), program.display());
+    t.ok(&format!(
+        "{at}; mkdir -p $dir/{{cmake,path-ld}}; echo '# old' >$dir/cmake/cudald.cmake
+        for name in real-ld cudald-ld cmake/real-ld cmake/ld path-ld/ld; do ln -s $program $dir/$name; done"
+    ));
+    assert_eq!(t.ok("cudald run true; cudald cmake").stdout.trim(), dir.join("cmake/cudald.cmake").to_str().unwrap());
+    for way in ["g++ -B$dir/cmake/", "COMPILER_PATH=$dir:$dir/cudald- g++", "PATH=$dir/path-ld:$PATH g++"] {
+        t.ok(&format!("{at}; {way} main.o libvendor.a $CUDART -o app")).applies("device-link");
+    }
+}
+
+fn configure_reads_the_users_site_scripts(t: &Bench) {
+    // As Autoconf reads them.
+    script(t, "configure", "ac_default_prefix=$PWD/usr prefix=${1:-NONE}; . $CONFIG_SITE; command -v ld");
+    for (file, text) in
+        [("usr/share/config.site", "default"), ("opt/etc/config.site", "prefix"), ("a", "a"), ("b", "b")]
+    {
+        t.write(file, format!("echo {text}\n"));
+    }
+    let linker = t.ok("command -v ld").stdout;
+    for (command, read) in [
+        ("cudald run ./configure", "default\n"),
+        ("cudald run ./configure $PWD/opt", "prefix\n"),
+        ("CONFIG_SITE='a ./b' cudald run cudald run ./configure", "a\nb\n"),
+    ] {
+        assert_eq!(t.ok(command).stdout, format!("{read}{linker}"), "{command}");
+    }
+}

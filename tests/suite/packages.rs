@@ -1,7 +1,0 @@
-//! The packages that cudald is shipped in.
-
-use crate::harness::Test;
-
-pub fn tests() -> Vec<Test> {
-    Vec::new()
-}

@@ -1,0 +1,75 @@
+//! The `host-lto` rule, with gcc's and LLVM's objects.
+
+use crate::harness::samples::mains;
+use crate::harness::{Bench, Test, full_only, on_each_linker, tests};
+
+pub fn tests() -> Vec<Test> {
+    let mut all = tests![
+        modules_of_a_later_clang: "clang++-14 clang-22 ld.lld-22 full",
+        whole_programs: "clang++-14 ld.lld full",
+    ];
+    all.extend(full_only(on_each_linker("host_lto", host_lto)));
+    all.extend(on_each_linker("modules", modules).into_iter().map(|test| test.needs("clang++-14 full")));
+    all
+}
+
+fn host_lto(t: &Bench) {
+    t.nvcc("answer twice", "-dc -arch=sm_80 -Xcompiler -flto");
+    mains(t);
+    t.ok("gcc-ar rcs libtwice.a twice.o");
+    for inputs in ["answer.o twice.o", "answer.o libtwice.a"] {
+        let link = format!("g++ $FUSE_LD -flto main.o {inputs} $CUDART -o app");
+        t.fails(&link);
+        t.ok(&format!("cudald {link}")).rewrite("host-lto");
+        t.load("app").expect("answer", "sm_80");
+    }
+    t.nvcc("seven", "-c -arch=sm_80 -Xcompiler -flto");
+    t.nvcc("launched", "-c -arch=sm_80 -Xcompiler -flto");
+    t.host("run.c", "int run(void) { return 1; }");
+    let link = "g++ $FUSE_LD -flto both.o run.o seven.o launched.o $CUDART -o app";
+    t.fails(link);
+    t.ok(&format!("cudald {link}")).applies("host-lto");
+    assert!(t.load("app").whole_program_kernels.contains("seven"));
+}
+
+fn bitcode_from_nvcc(t: &Bench, names: &str, flags: &str) {
+    t.nvcc(names, &format!("-arch=sm_80 -ccbin clang++-14 {flags}"));
+    assert!(names.split(' ').all(|name| t.read(format!("{name}.o")).starts_with(b"BC")));
+}
+
+/// nvlink skips a module that is bitcode.
+fn modules(t: &Bench) {
+    t.gcc("main");
+    bitcode_from_nvcc(t, "answer twice", "-dc -Xcompiler -flto=thin");
+    t.ok("ar rcs libk.a answer.o twice.o");
+    for inputs in ["answer.o twice.o", "libk.a", "-Wl,--whole-archive libk.a -Wl,--no-whole-archive"] {
+        let link = format!("clang++-14 $FUSE_LD -flto=thin main.o {inputs} $CUDART -o app");
+        t.fails(&link).says("__cudaRegisterLinkedBinary");
+        t.ok(&format!("cudald {link}")).applies("host-lto device-link");
+        t.load("app").expect("answer", "sm_80");
+    }
+}
+
+/// The clang on PATH is too old to read these.
+fn modules_of_a_later_clang(t: &Bench) {
+    t.gcc("main");
+    bitcode_from_nvcc(t, "answer twice", "-dc -Xcompiler -flto=full");
+    t.ok("for name in answer twice; do clang-22 -w -flto -c -x ir $name.o -o $name.bc; done");
+    t.fails("clang++-14 -c -x ir answer.bc");
+    t.ok("cudald clang-22 -fuse-ld=lld -flto main.o -Wl,answer.bc,twice.bc $CUDART -lstdc++ -o app")
+        .rewrite("host-lto");
+    t.load("app").expect("answer", "sm_80");
+}
+
+/// Full LTO merges the assembly of all objects, and thin LTO does not.
+fn whole_programs(t: &Bench) {
+    t.host("main.c", "int main(void) {}");
+    let link = |lto| format!("clang++-14 $FUSE_LD -flto={lto} main.o seven.o launched.o $CUDART -o app");
+    bitcode_from_nvcc(t, "seven launched", "-c -Xcompiler -flto=thin");
+    t.leaves_alone(&link("thin"), "app");
+    bitcode_from_nvcc(t, "seven launched", "-c -Xcompiler -flto=full");
+    t.fails(&link("full")).says("fatbinData");
+    t.ok(&format!("cudald {}", link("full"))).applies("host-lto").does_not_say("already defined");
+    let code = t.load_whole("app").whole_program_code;
+    assert!(["seven", "launched"].iter().all(|kernel| code[*kernel].contains("sm_80")), "{code:?}");
+}

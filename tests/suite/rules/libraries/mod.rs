@@ -1,0 +1,12 @@
+//! The rules for CUDA's host libraries, working together.
+
+mod advice;
+mod healthy;
+mod intent;
+mod shuffled;
+
+use crate::harness::{Test, groups};
+
+pub fn tests() -> Vec<Test> {
+    groups![advice, healthy, intent, shuffled]
+}

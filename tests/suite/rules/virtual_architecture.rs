@@ -1,0 +1,45 @@
+//! The `virtual-architecture` rule.
+
+use crate::harness::samples::{mains, sass};
+use crate::harness::{Bench, Test, tests};
+
+pub fn tests() -> Vec<Test> {
+    tests![lowered_virtual_architecture: "conda-13.2", lowered_virtual_architecture_under_cub: "conda-12.8"]
+}
+
+const LINK: &str = "g++ main.o answer.o twice.o $CUDART -o app";
+
+const LOWERED: &str = "lowers the virtual architecture of the kernels in";
+
+fn lowered_virtual_architecture(t: &Bench) {
+    mains(t);
+    t.nvcc("answer", "-dc -arch=sm_120");
+    t.nvcc("twice", "-dc -arch=sm_86");
+    t.ok("nvcc -dlink -arch=sm_120 answer.o twice.o -o dlink.o; cuobjdump -elf dlink.o").says("Virtual SM: sm_86");
+    for extra in ["", "dlink.o"] {
+        t.ok(&format!("cudald {LINK} {extra}"))
+            .says(&format!("{LOWERED} answer.o to compute_86"))
+            .says("twice.o has sm_86");
+    }
+    // The advice, and a module that is portable on purpose.
+    for flags in [sass("120"), "-gencode=arch=compute_86,code=compute_86".into()] {
+        t.nvcc("twice", &format!("-dc {flags}"));
+        t.ok("nvcc -dlink -arch=sm_120 answer.o twice.o -o dlink.o");
+        t.leaves_alone(&format!("{LINK} dlink.o"), "app");
+    }
+}
+
+fn lowered_virtual_architecture_under_cub(t: &Bench) {
+    mains(t);
+    let asks = "#include <cub/util_device.cuh>\nextern \"C\" int run() { int version; cub::PtxVersion(version); return version; }";
+    t.nvcc_text("asks", asks, &format!("-dc {}", sass("86")));
+    t.nvcc("twice", &format!("-dc {}", sass("80")));
+    t.ok("cudald g++ main.o asks.o twice.o $CUDART")
+        .says(&format!("warning: the device link for sm_86 {LOWERED} asks.o"));
+    t.ok("nvcc -dlink -arch=sm_86 asks.o twice.o -o dlink.o; cudald g++ main.o dlink.o asks.o twice.o $CUDART")
+        .says(LOWERED);
+
+    t.nvcc("answer", &format!("-dc {}", sass("86")));
+    t.ok("nvcc -dlink -arch=sm_86 answer.o twice.o -o dlink.o");
+    t.leaves_alone(&format!("{LINK} dlink.o"), "app");
+}

@@ -1,0 +1,54 @@
+//! The `weak-runtime` rule.
+
+use crate::harness::{Bench, Test, on_each_linker, tests};
+
+pub fn tests() -> Vec<Test> {
+    let mut all = tests![weak_definitions_that_are_meant_to_win];
+    all.extend(on_each_linker("weak_fallbacks", weak_fallbacks));
+    all
+}
+
+const STATIC_RUNTIME: &str = "$CUDA_LIB/libcudart_static.a -ldl -lrt -lpthread";
+
+/// `main.o` prints what `cudaRuntimeGetVersion` returns, and `weak.o` defines that weakly with `body`.
+fn weak_definition(t: &Bench, body: &str) {
+    let print = "#include <stdio.h>\nint cudaRuntimeGetVersion(int *);\nint main(void) { int v; printf(\"%d\", cudaRuntimeGetVersion(&v)); }";
+    t.host("main.c", print);
+    let attributes = "__attribute__((weak, visibility(\"hidden\")))";
+    t.host(
+        "weak.c",
+        &format!("#include <stdlib.h>\n{attributes} int cudaRuntimeGetVersion(int *version) {{ {body} }}"),
+    );
+}
+
+fn weak_fallbacks(t: &Bench) {
+    weak_definition(t, "return 34;");
+    t.ok("ar rcs libcollectives.a weak.o");
+    for runtime in ["$CUDART", STATIC_RUNTIME] {
+        let link = format!("g++ $FUSE_LD main.o libcollectives.a libcollectives.a {runtime} -o app");
+        let plain = t.ok(&format!("{link}; ./app")).stdout;
+        // mold prefers a strong definition to an archive's weak one, wherever it stands.
+        if t.linker == "mold" && plain == "0" {
+            t.leaves_alone(&link, "app");
+            continue;
+        }
+        assert_eq!(plain, "34");
+        t.fails("cudald check app").says("weak fallbacks in place of the runtime's cudaRuntimeGetVersion");
+        t.ok(&format!("cudald {link}")).applies("weak-runtime").says("libcollectives.a(weak.o)");
+        assert_eq!(t.ok("./app").stdout, "0");
+        t.ok("cudald check app");
+    }
+    let lasting = "-Wl,--whole-archive -L$CUDA_LIB -lcudart_static -Wl,--no-whole-archive -ldl -lrt -lpthread";
+    t.leaves_alone(&format!("g++ $FUSE_LD main.o libcollectives.a {lasting} -o app"), "app");
+    assert_eq!(t.ok("./app").stdout, "0");
+}
+
+fn weak_definitions_that_are_meant_to_win(t: &Bench) {
+    for body in ["return 0;", "*version = atoi(\"1\"); return 34;"] {
+        weak_definition(t, body);
+        t.ok("rm -f libmock.a; ar rcs libmock.a weak.o");
+        t.leaves_alone("g++ main.o libmock.a $CUDART -o app", "app");
+    }
+    weak_definition(t, "return 34;");
+    t.leaves_alone("g++ main.o weak.o -o app", "app");
+}
