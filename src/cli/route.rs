@@ -31,6 +31,9 @@ pub(crate) struct Args {
     /// Also write the audit's report to this file, as JSON
     #[arg(long, value_name = "FILE", requires = "audit")]
     json: Option<PathBuf>,
+    /// Also stand in for an nvcc that the build calls by name, for faster device links
+    #[arg(long)]
+    nvcc: bool,
     /// The build's command, such as: make -j8
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     command: Vec<OsString>,
@@ -42,9 +45,8 @@ pub(crate) fn run(args: &Args, settings: &Settings) -> Result<ExitCode> {
     let is_audit = !is_dry_run && (args.audit || settings.is_audit());
     // A build may remember the directory, so it has to last.
     let dir = shims::lasting_linker_dir(settings)?;
-    let nvcc_dir = (!is_dry_run && !is_audit).then(|| shims::nvcc_dir(&args.command, &dir)).flatten();
     let mut command = Command::new(program);
-    command.envs(routing(&dir)?).envs(path_with_shims(&dir, nvcc_dir)?.map(|path| ("PATH", path)));
+    command.envs(routing(&dir)?).envs(path_with_shims(&dir, args.nvcc)?.map(|path| ("PATH", path)));
     command.envs(is_dry_run.then_some((DRY_RUN, "1"))).envs(is_audit.then_some((AUDIT, "1")));
 
     // Bazel's sandbox hides /tmp.
@@ -135,16 +137,16 @@ fn routing(dir: &Path) -> Result<Vec<(&'static str, OsString)>> {
 
 /// A `PATH` that catches direct calls of ld. `cudald env` does without, because people configure
 /// projects in their shells, and libtool would record the shim.
-fn path_with_shims(dir: &Path, nvcc_dir: Option<PathBuf>) -> Result<Option<OsString>> {
+fn path_with_shims(dir: &Path, with_nvcc: bool) -> Result<Option<OsString>> {
     let Some(path) = variable("PATH") else { return Ok(None) };
     let mut names = Vec::from(shims::LINKER_NAMES);
+    names.extend(with_nvcc.then_some("nvcc"));
     names.retain(|name| Tool::find_real(name.as_ref()).is_some());
-    // Each set has its own directory, so that no linker seems installed that is not.
+    // Each set has its own directory, so that no tool seems installed that is not.
     let dir = dir.join(format!("path-{}", names.join("-")));
     std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", show(&dir)))?;
     names.iter().try_for_each(|name| shims::install(&dir, name))?;
-    let entries: Vec<_> = nvcc_dir.into_iter().chain([dir]).map(OsString::from).chain([path]).collect();
-    Ok(Some(entries.join(":".as_ref())))
+    Ok(Some([dir.into(), path].join(":".as_ref())))
 }
 
 /// clang does not search for a linker that is given by path, so it is told to replace that path.

@@ -1,9 +1,6 @@
 //! Directories of links to cudald, through which other programs come to call it.
 
-mod nvcc;
 mod prune;
-
-pub(crate) use nvcc::nvcc_dir;
 
 use super::scratch::{Scratch, private_dir, user_id};
 use crate::base::settings::{Settings, variable};

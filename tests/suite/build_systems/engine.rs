@@ -10,7 +10,7 @@ pub fn tests() -> Vec<Test> {
         engine_under_meson: "meson ninja conda-12.8",
         engine_under_setuptools: "python3 full",
         engine_under_the_bazel_wrapper: "full",
-        builds_that_look_for_nvcc_find_the_real_one: "make python3",
+        builds_find_the_real_nvcc_unless_asked,
     ];
     for (name, setup, needs) in [
         ("system::ninja", "export CMAKE_GENERATOR=Ninja", "cmake ninja"),
@@ -40,10 +40,9 @@ const DEVICE_LINK: &str = "nvcc -arch=sm_80 -dlink answer.o twice.o -o dlink.o";
 
 fn engine_under_make(t: &Bench) {
     t.rdc("answer twice");
-    t.write("project/flags.mk", "# Not `which nvcc`.\nNVCC = nvcc\nCORES = $(shell nproc)\n");
     let rule = "dlink.o: ../answer.o ../twice.o\n\t$(NVCC) -arch=sm_80 -dlink $^ -o $@\n";
-    t.write("project/Makefile", format!("include flags.mk\n-include $(OBJECTS:.o=.d)\n{rule}"));
-    gains_the_engine(t, "make -BC project", "cudald run -- make -j2 -C project", "project/dlink.o");
+    t.write("project/Makefile", format!("NVCC = nvcc\n{rule}"));
+    gains_the_engine(t, "make -BC project", "cudald run --nvcc -- make -j2 -C project", "project/dlink.o");
     gains_the_engine(t, "make -BC project", "make -C project NVCC='cudald nvcc'", "project/dlink.o");
 }
 
@@ -55,7 +54,7 @@ fn engine_under_meson(t: &Bench) {
         "executable('app', 'empty.cu', objects: ['main.o', 'answer.o', 'twice.o'], link_args: ['-arch=sm_80'])";
     t.write("meson.build", format!("project('healthy', 'cuda')\n{target}\n"));
     let plain = "meson setup build; meson compile -C build";
-    gains_the_engine(t, plain, "cudald run -- meson compile -C build", "build/app");
+    gains_the_engine(t, plain, "cudald run --nvcc -- meson compile -C build", "build/app");
     t.load("build/app").expect("answer", "sm_80");
 }
 
@@ -67,7 +66,7 @@ fn engine_under_setuptools(t: &Bench) {
          setup(name='healthy', py_modules=[], cmdclass={{'build_ext': Build}})\n"
     );
     t.write("setup.py", setup);
-    gains_the_engine(t, "python3 setup.py build_ext", "cudald run -- python3 setup.py build_ext", "dlink.o");
+    gains_the_engine(t, "python3 setup.py build_ext", "cudald run --nvcc -- python3 setup.py build_ext", "dlink.o");
 }
 
 /// rules_cuda gives its actions no environment but the host compiler's directory.
@@ -104,38 +103,9 @@ fn under_cmake(t: &Bench, setup: &str) {
     t.ok("cudald doctor build").says("device links 1 of 1 reach cudald");
 }
 
-fn builds_that_look_for_nvcc_find_the_real_one(t: &Bench) {
+/// Many builds take the directory above `which nvcc` for the toolkit.
+fn builds_find_the_real_nvcc_unless_asked(t: &Bench) {
     let real = t.ok("command -v nvcc").stdout;
-    script(t, "find-cuda", "command -v nvcc");
-    t.write("search.mk", "FOUND := $(shell which nvcc)\n");
-    t.write("sub/Makefile", "all:\n\t@which nvcc\n");
-    let print = "all:\n\t@echo $(FOUND)\n";
-    for makefile in [
-        format!("FOUND = $(shell command -v nvcc)\n{print}"),
-        format!("FOUND = $(firstword $(wildcard $(addsuffix /nvcc,$(subst :, ,$(PATH)))))\n{print}"),
-        format!("HERE = .\nFOUND = $(shell $(HERE)/find-cuda)\n{print}"),
-        format!("HERE = .\nFOUND != $(HERE)/find-cuda\n{print}"),
-        format!("include search.mk\n{print}"),
-        format!("NAME = search\n-include $(NAME).mk\n{print}"),
-        "all:\n\t@./find-cuda\n".into(),
-        "all:\n\t@$(MAKE) -C sub\n".into(),
-    ] {
-        t.write("Makefile", &makefile);
-        assert_eq!(t.ok("cudald run -- make -s").stdout, real, "{makefile}");
-    }
-    t.write("Makefile", print);
-    t.write("finder.py", "import shutil\nprint(shutil.which('nvcc'))\n");
-    t.write("setup.py", "import os, finder\n");
-    t.write("direct/setup.py", t.read("finder.py"));
-    for command in [
-        "make -s 'FOUND=$(shell which nvcc)'",
-        "make -sC sub",
-        "make -s --file=sub/Makefile",
-        "make -s -f - <sub/Makefile",
-        "python3 setup.py",
-        "python3 direct/setup.py",
-        "./find-cuda",
-    ] {
-        assert_eq!(t.ok(&format!("cudald run -- {command}")).stdout, real, "{command}");
-    }
+    t.ok("cudald run --nvcc sh -c 'readlink $(command -v nvcc)'").says("/cudald\n");
+    assert_eq!(t.ok("cudald run sh -c 'command -v nvcc'").stdout, real);
 }
