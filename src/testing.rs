@@ -10,7 +10,7 @@ pub use crate::resolve::{Linker, Resolution};
 pub use crate::toolkit::profile::Profile;
 
 pub mod fatbin {
-    pub use crate::device::fatbin::{Fatbin, Kind};
+    pub use crate::device::fatbin::{Compression, Entry, Fatbin, Image, Kind, Packing, Unknown};
 }
 
 pub mod libraries {

@@ -70,6 +70,11 @@ impl Arch {
         is_renamed || self.serves(gpu.as_gpu(), is_ptx)
     }
 
+    /// Whether this is machine code that `gpu`, being Orin, loads from CUDA 13.2 on.
+    pub(crate) fn runs_on_newer_orin(self, gpu: Self) -> bool {
+        gpu.number == 87 && matches!(self.number, 80 | 86)
+    }
+
     /// The strictest target that a GPU of this architecture runs.
     pub fn as_gpu(self) -> Self {
         Self { suffix: Suffix::Exact, ..self }

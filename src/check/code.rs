@@ -96,7 +96,7 @@ impl<'a> Code<'a> {
                 groups.entry((relocatable, image.kind, image.arch)).or_default().push(image);
             }
         }
-        let bytes = |images: &[&Image]| images.iter().map(|image| image.stored.len()).sum::<usize>();
+        let bytes = |images: &[&Image]| images.iter().map(|image| image.size).sum::<usize>();
         let may_count = groups.values().map(|images| bytes(images)).sum::<usize>() < counting_limit;
         let rows = groups.iter().map(|(&(relocatable, kind, _), images)| Row {
             name: images[0].name(),

@@ -1,6 +1,8 @@
 //! Modules and device links with machine code, for tests in memory.
 
+use super::fatbin::{cubin_header, header};
 use super::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS, WRAPPER_MAGIC, WRAPPERS};
+use crate::base::Arch;
 use object::write::{Object, Symbol, SymbolSection};
 use object::{Architecture, BinaryFormat, Endianness, FileFlags, SectionKind, elf};
 
@@ -16,9 +18,8 @@ pub(crate) fn fatbin(arch: u32, from: u32, name: &str, code: u8, is_weak: bool) 
         ..super::objects::reference(name)
     });
     let cubin = cubin.write().unwrap();
-    let entry = [2, 64, cubin.len() as u32, 0, 0, 0, 0, arch, 0, 0, 0, 0, 0, 0, 0, 0];
-    let header = [0xBA55_ED50, 16 << 16 | 1, (size_of_val(&entry) + cubin.len()) as u32, 0];
-    header.into_iter().chain(entry).flat_map(u32::to_le_bytes).chain(cubin).collect()
+    let entry = [cubin_header(Arch::plain(arch), &cubin, false), cubin].concat();
+    [header(entry.len()), entry].concat()
 }
 
 /// An object that holds the module `id`.

@@ -25,14 +25,14 @@ pub struct DeviceSymbols {
 }
 
 impl DeviceSymbols {
-    /// Adds the symbols of `image`. LTO IR cannot be read.
+    /// Adds the symbols of `image`. LTO IR and Tile IR cannot be read.
     pub fn read(&mut self, image: &Image) -> Result<()> {
         match image.kind {
             Kind::Sass => {
                 self.read_cubin(&image.code()?).with_context(|| format!("its {} code is not a cubin", image.name()))
             }
             Kind::Ptx => image.code().map(|text| self.read_ptx(&text)),
-            Kind::Lto => bail!("LTO IR is not readable"),
+            Kind::Lto | Kind::Tile => bail!("its {} code is not readable", image.name()),
         }
     }
 

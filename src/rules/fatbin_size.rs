@@ -155,8 +155,8 @@ fn review(context: &Context) -> Vec<Diagnostic> {
         loaded = allocated.fold(loaded, |sum, header| sum.saturating_add(header.sh_size.get(LE)));
         let fatbins = fatbins_in(object.elf, LINKED_CODE).chain(fatbins_in(object.elf, MODULE_CODE));
         for image in fatbins.flat_map(|fatbin| fatbin.images) {
-            *by_arch.entry(image.name()).or_default() += image.stored.len() as u64;
-            *by_file.entry(object.source.file.label()).or_default() += image.stored.len() as u64;
+            *by_arch.entry(image.name()).or_default() += image.size as u64;
+            *by_file.entry(object.source.file.label()).or_default() += image.size as u64;
         }
     }
     if loaded < REACH {

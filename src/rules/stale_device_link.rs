@@ -49,7 +49,7 @@ fn changed_modules<'c, 'a>(
     let is_worth_reading = |module: &&&Module| {
         let Some(own) = copied_image(module, image.arch) else { return false };
         let file = module.source.file;
-        let mut is_affordable = || budget.checked_sub(own.stored.len()).map(|rest| budget = rest).is_some();
+        let mut is_affordable = || budget.checked_sub(own.size).map(|rest| budget = rest).is_some();
         libraries::of_input(file, context.link.store).is_none()
             && (file.modified >= link.unit.source.file.modified || is_affordable())
     };

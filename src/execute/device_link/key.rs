@@ -171,19 +171,13 @@ impl Key {
 
     /// Where there is code for exactly the target, nvlink takes that and the other architectures do not matter.
     pub(super) fn add_fatbin(&mut self, fatbin: &Fatbin, Selection { target, lto }: Selection) {
-        const FATBIN_HEADER_SIZE: usize = 16;
         let wanted = if lto { Kind::Lto } else { Kind::Sass };
-        if !fatbin.images.iter().any(|image| image.kind == wanted && image.arch == target) {
-            return self.add(fatbin.bytes);
-        }
-        // An image's header, which holds its options, starts where the image before it ends.
-        let mut start = FATBIN_HEADER_SIZE;
-        for image in &fatbin.images {
-            let end = image.stored.as_ptr_range().end.addr() - fatbin.bytes.as_ptr().addr();
-            if image.arch.number == target.number && (lto || image.kind == wanted) {
-                self.add(&fatbin.bytes[start..end]);
+        let is_exact = fatbin.images.iter().any(|image| image.kind == wanted && image.arch == target);
+        let (true, Ok(entries)) = (is_exact, fatbin.entries()) else { return self.add(fatbin.bytes) };
+        for entry in entries {
+            if entry.images.iter().any(|image| image.arch.number == target.number && (lto || image.kind == wanted)) {
+                self.add(entry.bytes);
             }
-            start = end;
         }
     }
 

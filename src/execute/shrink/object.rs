@@ -1,8 +1,8 @@
 //! An object with new contents in its sections of device code, and all that points into them corrected.
 
-use crate::device::fatbin::Fatbin;
+use crate::device::fatbin::{self, Fatbin};
 use crate::device::module::{LINKED_CODE, MODULE_CODE};
-use crate::device::shrink::{Entry, Policy, header_for};
+use crate::device::shrink::{Kept, Policy};
 use crate::formats::archive_writer::{Pieces, length_of};
 use crate::formats::{Elf, Section, Source};
 use crate::host::jobs::Workers;
@@ -39,36 +39,27 @@ pub(super) fn shrunk<'a>(source: Source<'a>, shrinking: &Shrinking) -> io::Resul
     Ok(splice(elf, sections).unwrap_or(unchanged))
 }
 
-/// `None` if the section holds anything but fatbins, or would not get smaller.
+/// `None` if the section holds anything that cudald does not understand, or would not get smaller.
 fn repack<'a>(section: Section<'a>, policy: &Policy, is_unneeded: bool) -> io::Result<Option<Repacked<'a>>> {
     let fatbins: Vec<_> = Fatbin::all_in(section.data).collect();
     let offset_of = |fatbin: &Fatbin| fatbin.bytes.as_ptr().addr() - section.data.as_ptr().addr();
-    let end = fatbins.last().map_or(0, |last| offset_of(last) + last.bytes.len());
-    if section.data[end..].iter().any(|&byte| byte != 0) {
+    if Fatbin::unknown_in(section.data).is_some() {
         return Ok(None);
     }
-    let kept: Vec<_> =
-        fatbins.iter().map(|fatbin| if is_unneeded { Vec::new() } else { policy.kept(fatbin) }).collect();
-    let plain: Vec<&Entry> = kept.iter().flatten().filter(|entry| policy.compresses(entry)).collect();
-    let threads = plain.len().min(plain.iter().map(|entry| entry.payload.len()).sum::<usize>() / BYTES_PER_THREAD);
-    let compress = |index: usize| plain[index].compressed();
-    let compressed = if threads > 1 {
-        Workers::acquire(threads).map(plain.len(), compress)
-    } else {
-        (0..plain.len()).map(compress).collect()
-    };
+    let kept = fatbins.iter().map(|fatbin| if is_unneeded { Ok(Vec::new()) } else { policy.kept(fatbin) });
+    let kept = kept.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
+    let all: Vec<&Kept> = kept.iter().flatten().collect();
+    let changed = all.iter().filter(|kept| kept.is_changed()).map(|kept| kept.entry.bytes.len());
+    let threads = changed.clone().count().min(changed.sum::<usize>() / BYTES_PER_THREAD);
+    let write = |index: usize| all[index].bytes();
+    let written =
+        if threads > 1 { Workers::acquire(threads).map(all.len(), write) } else { (0..all.len()).map(write).collect() };
 
-    let mut compressed = compressed.into_iter();
+    let mut written = written.into_iter();
     let mut repacked = Repacked { section, pieces: Vec::new(), size: 0, moved: HashMap::new() };
     for (fatbin, entries) in fatbins.iter().zip(&kept) {
-        let mut body = Pieces::new();
-        for entry in entries {
-            match policy.compresses(entry).then(|| compressed.next()).flatten() {
-                Some(smaller) => body.push(smaller?.into()),
-                None => body.extend([entry.header.into(), entry.payload.into()]),
-            }
-        }
-        let header = header_for(fatbin, length_of(&body));
+        let body: Pieces = written.by_ref().take(entries.len()).collect::<Result<_, _>>().map_err(io::Error::other)?;
+        let header = fatbin::header(length_of(&body));
         let size = header.len() + length_of(&body);
         let padded = size.next_multiple_of(8);
         repacked.moved.insert(offset_of(fatbin) as u64, repacked.size as u64);

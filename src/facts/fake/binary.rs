@@ -1,6 +1,8 @@
 //! Objects, shared libraries and archives with just what cudald reads of them.
 
+use crate::base::Arch;
 use crate::base::text::{os, show};
+use crate::device::fatbin;
 use crate::device::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
 use crate::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS, WRAPPER_MAGIC, WRAPPERS};
 use crate::formats::Elf;
@@ -161,17 +163,11 @@ fn with_id(prefix: &[u8], id: &str) -> String {
 
 /// A fatbin of PTX 8.0, which CUDA 12.0 wrote first.
 fn fatbin(archs: &[u32], ptx: &str) -> Vec<u8> {
-    const MAGIC: u32 = 0xBA55_ED50;
-    const KIND_PTX: u16 = 1;
     let mut text = ptx.as_bytes().to_vec();
     text.resize((text.len() + 1).next_multiple_of(8), 0);
-    let image = |arch: &u32| {
-        let mut header = bytes![KIND_PTX, 0_u16, HEADER_SIZE as u32, text.len() as u64, 0_u64, 0_u16, 8_u16, arch];
-        header.resize(HEADER_SIZE, 0);
-        [header, text.clone()].concat()
-    };
-    let images: Vec<u8> = archs.iter().flat_map(image).collect();
-    [bytes![MAGIC, 1_u16, 16_u16, images.len() as u64], images].concat()
+    let entry = |&arch: &u32| [fatbin::ptx_header(Arch::plain(arch), (8, 0), text.len()), text.clone()].concat();
+    let entries: Vec<u8> = archs.iter().flat_map(entry).collect();
+    [fatbin::header(entries.len()), entries].concat()
 }
 
 /// An archive with an index. A member's name has at most 15 bytes.

@@ -29,7 +29,7 @@ fn kernels(fatbin: &Fatbin) -> Names {
 }
 
 fn fatbins<'a>(library: &Library<'a>) -> impl Iterator<Item = Fatbin<'a>> + use<'a> {
-    let is_large = |fatbin: &Fatbin| fatbin.smallest_readable().is_some_and(|image| image.stored.len() > EMPTY_IMAGE);
+    let is_large = |fatbin: &Fatbin| fatbin.smallest_readable().is_some_and(|image| image.size > EMPTY_IMAGE);
     fatbins_in(library.elf, LINKED_CODE).filter(move |fatbin| is_large(fatbin) || !kernels(fatbin).is_empty())
 }
 

@@ -93,7 +93,7 @@ fn fatbin_that_claims_too_much(t: &Bench) {
     let mut header = fatbin.bytes.as_ptr().addr() - object.as_ptr().addr() + 16;
     for image in &fatbin.images {
         patched[header + 56..][..8].copy_from_slice(&(1_u64 << 40).to_le_bytes());
-        header = image.stored.as_ptr_range().end.addr() - object.as_ptr().addr();
+        header = image.entry.as_ptr_range().end.addr() - object.as_ptr().addr();
     }
     t.write("libseven.o", patched);
     let run = t.fails(&format!("{CAPS}; cudald ld -shared libseven.o -o out.so"));

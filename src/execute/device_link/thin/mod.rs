@@ -137,7 +137,7 @@ impl Thin<'_, '_> {
         for module in 0..self.modules.len() {
             for template in &self.templates {
                 let image = self.image(module, template)?;
-                found.extend((image.kind == kind).then_some((image.stored.len(), module, template)));
+                found.extend((image.kind == kind).then_some((image.size, module, template)));
             }
         }
         found.sort_by_key(|(size, ..)| std::cmp::Reverse(*size));
