@@ -61,6 +61,7 @@ enum Command {
     /// Print the path of the file for CMAKE_PROJECT_INCLUDE
     Cmake,
     Check(check::Args),
+    Shrink(shrink::Args),
     /// Show the toolkits and tools found, and try a link
     Doctor {
         /// Instead, tell whether the links of this CMake, Meson or make build reach cudald
@@ -88,9 +89,6 @@ enum Command {
         module: OsString,
         output: PathBuf,
     },
-    /// Write a copy of an object or archive with less device code; the scripts of dry runs use this
-    #[command(hide = true)]
-    Shrink(shrink::Args),
 }
 
 /// Runs the command in `args`, which lack the program's name.
@@ -115,7 +113,7 @@ pub(crate) fn run(args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> 
         Command::Completions { shell } => clap_complete::generate(shell, &mut Cli::command(), "cudald", &mut text),
         Command::Man => man::render(&mut text)?,
         Command::Extract { file, module, output } => extract::run(&file, &module, &output)?,
-        Command::Shrink(args) => shrink::run(args)?,
+        Command::Shrink(args) => shrink::run(args, settings)?,
     }
     report::print(text);
     Ok(ExitCode::SUCCESS)

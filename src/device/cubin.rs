@@ -3,7 +3,7 @@
 use crate::formats::{Elf, Section};
 use foldhash::{HashMap, HashSet};
 use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64, Sym64};
+use object::elf::{self, FileHeader64};
 use std::mem::offset_of;
 
 /// The size of a machine instruction since sm_70, and of two before. No relocation crosses one.
@@ -21,18 +21,13 @@ struct Definition<'a> {
 }
 
 fn definitions(cubin: Elf<'_>) -> impl Iterator<Item = Definition<'_>> {
-    let size_at = move |entry: usize| {
-        let field = cubin.data.get(entry + offset_of!(Sym64<LE>, st_size)..)?.first_chunk()?;
-        usize::try_from(u64::from_le_bytes(*field)).ok()
-    };
-    cubin.symbol_offsets().enumerate().filter_map(move |(index, (_, entry))| {
-        let symbol = cubin.symbol_at(index)?;
+    cubin.symbol_entries().filter_map(move |(symbol, entry)| {
         let Section { name, data, index: section, .. } = cubin.section_at(symbol.section?)?;
         let (offset, bytes) = if symbol.is_function() && name.strip_prefix(b".text.") == Some(symbol.name) {
             (0, data)
         } else if VARIABLES.contains(&name) && !symbol.local {
             let offset = usize::try_from(symbol.value).ok()?;
-            (offset, data.get(offset..)?.get(..size_at(entry)?)?)
+            (offset, data.get(offset..)?.get(..entry.st_size.get(LE) as usize)?)
         } else {
             return None;
         };

@@ -2,9 +2,9 @@
 
 use super::Module;
 use super::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
-use super::module::{COVERED, LINKED_CODE, MODULE_CODE, MODULE_IDS, WRAPPER_MAGIC, WRAPPERS};
-use crate::formats::Elf;
-use anyhow::{Context, Result};
+use super::module::{COVERED, MODULE_CODE, MODULE_IDS, WRAPPER_MAGIC, WRAPPERS};
+use crate::formats::{Elf, patch};
+use anyhow::Result;
 use object::write::{Object, StandardSection, Symbol, SymbolSection};
 use object::{Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf};
 
@@ -45,45 +45,13 @@ pub(crate) fn for_module(module: &Module) -> Result<Vec<u8>> {
     Ok(object.write()?)
 }
 
-/// Points the empty fatbin section of a compiled registration stub at `length` bytes that the
-/// caller then appends.
-pub(crate) fn make_room_for_fatbin(stub: &mut Vec<u8>, length: usize) -> Result<()> {
-    let fields = Elf::parse(stub).and_then(|elf| {
-        let header = elf.section(LINKED_CODE).filter(|section| section.data.is_empty())?.header;
-        Some([elf.offset_of(&header.sh_offset), elf.offset_of(&header.sh_size)])
-    });
-    let fields = fields.context("the compiled registration stub has no place for a fatbin")?;
-    stub.resize(stub.len().next_multiple_of(64), 0);
-    for (field, value) in fields.into_iter().zip([stub.len(), length]) {
-        stub[field..field + 8].copy_from_slice(&(value as u64).to_le_bytes());
-    }
-    // The spare bytes let `read_to_end` find the end of a file without growing the buffer.
-    stub.reserve_exact(length + 64);
-    prefer_huge_pages(stub.spare_capacity_mut());
-    Ok(())
-}
-
-/// Filling a large buffer page by page takes longer than reading its contents does.
-fn prefer_huge_pages(buffer: &mut [std::mem::MaybeUninit<u8>]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let skip = buffer.as_ptr().align_offset(HUGE_PAGE);
-    if let Some(aligned) = buffer.get_mut(skip..) {
-        // SAFETY: the range lies within the buffer, and this advice changes no contents.
-        unsafe {
-            libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE)
-        };
-    }
-}
-
 /// Hides the registration function of every module but those in `exported`.
 pub(crate) fn hide_all_but(object: &mut [u8], exported: &[&[u8]]) {
     let exported: foldhash::HashSet<_> = exported.iter().copied().collect();
     let to_hide = |name: &[u8]| name.strip_prefix(REGISTER_PREFIX).is_some_and(|id| !exported.contains(id));
-    let entries = Elf::parse(object).into_iter().flat_map(Elf::symbol_offsets);
-    let offsets: Vec<_> = entries.filter(|(name, _)| to_hide(name)).map(|(_, at)| at).collect();
-    for offset in offsets {
-        object[offset + std::mem::offset_of!(elf::Sym64<Endianness>, st_other)] = elf::STV_HIDDEN;
-    }
+    let hide = |elf| patch::symbols(elf, |symbol| to_hide(symbol.name), |entry| entry.st_other = elf::STV_HIDDEN);
+    let patches = Elf::parse(object).map(hide).unwrap_or_default();
+    patch::apply(object, patches);
 }
 
 /// An object with the host symbols of a device link that heeds `claims`, for these modules, each hidden or not.

@@ -142,14 +142,12 @@ fn defined_functions(elf: Elf<'_>) -> Ids<'_> {
 fn versions_of(elf: Elf<'_>) -> BTreeMap<&[u8], &[u8]> {
     let table =
         ElfFile64::<LE>::parse(elf.data).ok().and_then(|file| file.elf_section_table().versions(LE, elf.data).ok()?);
-    let versioned = |(index, (name, _)): (usize, (&'_ [u8], usize))| {
-        let table = table.as_ref().filter(|_| name.starts_with(REGISTER_PREFIX))?;
-        Some((index, table.version(table.version_index(LE, object::SymbolIndex(index))).ok()??.name()))
+    let versioned = |index| {
+        let id = elf.symbol_at(index)?.name.strip_prefix(REGISTER_PREFIX)?;
+        let table = table.as_ref()?;
+        Some((id, table.version(table.version_index(LE, object::SymbolIndex(index))).ok()??.name()))
     };
-    let versions = elf.symbol_offsets().enumerate().filter_map(versioned);
-    versions
-        .filter_map(|(index, version)| Some((elf.symbol_at(index)?.name.strip_prefix(REGISTER_PREFIX)?, version)))
-        .collect()
+    (1..elf.symbol_count()).filter_map(versioned).collect()
 }
 
 /// A reason why kernels will not register. Files are indices into the list of participants.

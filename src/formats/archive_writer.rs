@@ -1,20 +1,13 @@
 //! Writing a GNU archive one member at a time, with the index of the archive that they came from.
 
+use super::patch::{Pieces, length_of};
 use super::{Archive, Source, Store};
 use crate::base::text::{base_name, path};
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, Seek, SeekFrom, Write};
 
 const MAGIC: &[u8] = b"!<arch>\n";
 const HEADER_SIZE: u64 = 60;
-
-/// Parts of a file, mostly borrowed, so that no large object has to fit on the heap.
-pub(crate) type Pieces<'a> = Vec<Cow<'a, [u8]>>;
-
-pub(crate) fn length_of(pieces: &Pieces) -> usize {
-    pieces.iter().map(|piece| piece.len()).sum()
-}
 
 /// Writes a member, and pads it to an even length.
 fn put(out: &mut impl Write, name: &str, pieces: &Pieces) -> io::Result<u64> {

@@ -75,6 +75,11 @@ impl Section<'_> {
     pub fn address(&self) -> u64 {
         self.header.sh_addr(LE)
     }
+
+    /// Where it starts in the file.
+    pub(crate) fn offset(&self) -> usize {
+        self.header.sh_offset(LE) as usize
+    }
 }
 
 /// What a linked file asks of the dynamic loader.
@@ -247,12 +252,18 @@ impl<'a> Elf<'a> {
         tables.map(|section| section.data)
     }
 
-    /// The name of each symbol, and the file offset of its entry in the table.
-    pub fn symbol_offsets(self) -> impl Iterator<Item = (&'a [u8], usize)> {
-        self.symbols.iter().filter_map(move |raw| {
-            let name = self.symbols.symbol_name(LE, raw).ok()?;
-            Some((name, self.offset_of(raw)))
-        })
+    /// As [`Self::all_symbols`], each with its entry in the table.
+    pub(crate) fn symbol_entries(self) -> impl Iterator<Item = (Symbol<'a>, &'a Sym64<LE>)> {
+        self.symbols.enumerate().skip(1).filter_map(move |(index, raw)| Some((self.convert(index.0, raw)?, raw)))
+    }
+
+    pub(crate) fn header(&self) -> &'a Header {
+        self.header
+    }
+
+    /// The table of sections, with the null entry.
+    pub(crate) fn section_headers(&self) -> &'a [SectionHeader64<LE>] {
+        self.sections.iter().as_slice()
     }
 
     /// The file offset of something borrowed from this file.

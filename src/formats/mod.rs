@@ -8,6 +8,7 @@ pub(crate) mod file;
 pub(crate) mod kind;
 pub(crate) mod names;
 pub(crate) mod offload;
+pub(crate) mod patch;
 pub(crate) mod script;
 pub(crate) mod tables;
 mod thin;

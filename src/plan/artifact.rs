@@ -7,6 +7,7 @@ use super::DeviceJob;
 use crate::base::text::{base_name, os, path};
 use crate::device::Module;
 use crate::device::shrink::Policy;
+use crate::formats::patch::Patch;
 use crate::formats::{File, Source, archive_writer};
 use std::ffi::OsString;
 use std::hash::{Hash, Hasher};
@@ -15,9 +16,6 @@ use std::path::{Path, PathBuf};
 
 /// The directory of an artifact that holds a smaller copy.
 const SHRUNK: &str = "shrunk";
-
-/// Bytes that replace those at an offset.
-pub(crate) type Patch = (usize, Vec<u8>);
 
 /// One action in the making of an artifact.
 pub(crate) enum Step<'a> {

@@ -7,7 +7,7 @@ use crate::base::text::{list, show, size};
 use crate::cmdline::{Flavor, Item, LdOption};
 use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in};
 use crate::facts::Context;
-use crate::formats::Section;
+use crate::formats::{Section, patch};
 use crate::host::Target;
 use crate::plan::{Arg, Artifact, Doubt, Edit, LastingFix, Repair};
 use crate::resolve::{InputFile, Resolution};
@@ -129,9 +129,8 @@ fn by_large_flag<'a>(link: &Resolution<'a>) -> Vec<Edit<'a>> {
         link.objects().map(|(_, object)| object).filter(can_be_copied).filter(|_| link.target() == Target::X86_64)
     {
         for Section { header, .. } in object.elf.sections().filter(is_device_code).filter(is_small) {
-            let flags = header.sh_flags.get(LE) | SHF_X86_64_LARGE;
-            let at = object.source.offset() + object.elf.offset_of(&header.sh_flags);
-            patches.entry(object.input).or_default().push((at, flags.to_le_bytes().to_vec()));
+            let large = patch::field(object.elf, &header.sh_flags, header.sh_flags.get(LE) | SHF_X86_64_LARGE);
+            patches.entry(object.input).or_default().extend(patch::in_file(object.source, [large]));
         }
     }
     let edit = |(input, patches): (usize, _)| {

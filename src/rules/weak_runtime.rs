@@ -13,14 +13,13 @@ use crate::facts::needs::definitions;
 use crate::facts::placement::{args, under};
 use crate::facts::supply::is_archive;
 use crate::formats::tables::{self, Definition};
-use crate::formats::{Archive, Elf, File};
+use crate::formats::{Archive, Elf, File, patch};
 use crate::plan::{Arg, Artifact, Edit, Repair};
 use crate::resolve::{Input, InputFile, Process, Resolution, Strength};
 use object::LittleEndian as LE;
-use object::elf::{EM_AARCH64, EM_X86_64, STB_GLOBAL, Sym64};
+use object::elf::{EM_AARCH64, EM_X86_64, STB_GLOBAL};
 use serde_json::json;
 use std::ffi::OsStr;
-use std::mem::offset_of;
 
 pub(super) const RULE: Rule = Rule { repair, ..Rule::named("weak-runtime") };
 
@@ -137,8 +136,6 @@ fn take_whole<'a>(link: &Resolution, runtime: &Input) -> Option<Vec<Edit<'a>>> {
 
 /// Turns each fallback into a reference, in a copy of its file.
 fn undefine<'a>(link: &Resolution<'a>, fallbacks: &[Fallback<'a>]) -> Option<Vec<Edit<'a>>> {
-    let mut reference = vec![0; size_of::<Sym64<LE>>() - offset_of!(Sym64<LE>, st_info)];
-    reference[0] = STB_GLOBAL << 4;
     let mut edits = Vec::new();
     for input in &link.inputs.files {
         let mut patches = Vec::new();
@@ -148,8 +145,8 @@ fn undefine<'a>(link: &Resolution<'a>, fallbacks: &[Fallback<'a>]) -> Option<Vec
             if is_thin || input.from_script || object.elf.is_lto() {
                 return None;
             }
-            let (_, entry) = object.elf.symbol_offsets().find(|(symbol, _)| symbol == name)?;
-            patches.push((object.source.offset() + entry + offset_of!(Sym64<LE>, st_info), reference.clone()));
+            let undefined = patch::undefine(object.elf, STB_GLOBAL, |symbol| !symbol.local && symbol.name == *name);
+            patches.extend(patch::in_file(object.source, undefined));
         }
         if !patches.is_empty() {
             let with = vec![Arg::Made(Artifact::patched(input.file, patches))];

@@ -6,9 +6,9 @@ use super::cache::Cache;
 use crate::base::settings::Settings;
 use crate::base::text::show;
 use crate::device::module::{LINKED_CODE, MODULE_CODE};
-use crate::formats::{Archive, Elf, File, Source, Store, archive_writer};
+use crate::formats::{Archive, Contents, Elf, File, Source, Store, archive_writer};
 use crate::plan::Shrinking;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use twox_hash::XxHash3_128;
@@ -46,6 +46,11 @@ pub(crate) fn measure(input: &Path, shrinking: &Shrinking, output: &Path) -> Opt
 pub(crate) fn run(input: &Path, shrinking: &Shrinking, output: &Path) -> Result<()> {
     let store = Store::default();
     let file = store.open(input).with_context(|| format!("cannot read {}", show(input)))?;
+    ensure!(
+        matches!(file.contents(), Contents::Object(_) | Contents::Archive(_)),
+        "cannot shrink {}: it is neither an object nor an archive",
+        show(input)
+    );
     let sources =
         sources(file, &shrinking.members, &store).with_context(|| format!("{} lacks a member", show(input)))?;
 

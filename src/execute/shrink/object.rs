@@ -3,15 +3,14 @@
 use crate::device::fatbin::{self, Fatbin};
 use crate::device::module::{LINKED_CODE, MODULE_CODE};
 use crate::device::shrink::{Kept, Policy};
-use crate::formats::archive_writer::{Pieces, length_of};
+use crate::formats::patch::{self, Pieces, length_of};
 use crate::formats::{Elf, Section, Source};
 use crate::host::jobs::Workers;
 use crate::plan::Shrinking;
 use object::LittleEndian as LE;
-use object::elf::{FileHeader64, STT_SECTION, Sym64};
-use std::collections::{BTreeMap, HashMap};
+use object::elf::STT_SECTION;
+use std::collections::HashMap;
 use std::io;
-use std::mem::offset_of;
 
 /// What follows a section moves by a multiple of this, and so stays aligned in the file.
 const FILE_ALIGNMENT: usize = 64;
@@ -71,27 +70,22 @@ fn repack<'a>(section: Section<'a>, policy: &Policy, is_unneeded: bool) -> io::R
 
 /// Puts `sections` in place of the old ones. `None` if anything points into the middle of a fatbin.
 fn splice<'a>(elf: Elf<'a>, sections: Vec<Repacked<'a>>) -> Option<Pieces<'a>> {
-    let start_of = |section: &Section| section.header.sh_offset.get(LE) as usize;
     let saved = |new: &Repacked| (new.section.data.len() - new.size) / FILE_ALIGNMENT * FILE_ALIGNMENT;
     let shifted = |offset: u64| {
-        let earlier = sections.iter().filter(|new| (start_of(&new.section) as u64) < offset);
+        let earlier = sections.iter().filter(|new| (new.section.offset() as u64) < offset);
         offset.checked_sub(earlier.map(|new| saved(new) as u64).sum())
     };
     let repacked = |index: Option<usize>| sections.iter().find(|new| Some(new.section.index) == index);
 
-    // The 64-bit fields to change, by their offsets in the old file.
-    let mut fields = Vec::new();
-    let table = offset_of!(FileHeader64<LE>, e_shoff);
-    fields.push((table, shifted(u64::from_le_bytes(*elf.data.get(table..)?.first_chunk()?))?));
-    for section in elf.sections() {
-        fields.push((elf.offset_of(&section.header.sh_offset), shifted(start_of(&section) as u64)?));
-        fields
-            .extend(repacked(Some(section.index)).map(|new| (elf.offset_of(&section.header.sh_size), new.size as u64)));
+    let mut patches = vec![patch::field(elf, &elf.header().e_shoff, shifted(elf.header().e_shoff.get(LE))?)];
+    for Section { header, index, .. } in elf.sections() {
+        patches.push(patch::field(elf, &header.sh_offset, shifted(header.sh_offset.get(LE))?));
+        patches.extend(repacked(Some(index)).map(|new| patch::field(elf, &header.sh_size, new.size as u64)));
     }
-    for (symbol, (_, entry)) in elf.all_symbols().zip(elf.symbol_offsets().skip(1)) {
-        let Some(new) = repacked(symbol.section).filter(|_| symbol.kind != STT_SECTION) else { continue };
-        fields.push((entry + offset_of!(Sym64<LE>, st_value), *new.moved.get(&symbol.value)?));
-        fields.push((entry + offset_of!(Sym64<LE>, st_size), 0));
+    for (symbol, entry) in elf.symbol_entries().filter(|(symbol, _)| symbol.kind != STT_SECTION) {
+        let Some(new) = repacked(symbol.section) else { continue };
+        patches.push(patch::field(elf, &entry.st_value, *new.moved.get(&symbol.value)?));
+        patches.push(patch::field(elf, &entry.st_size, 0));
     }
     for (target, relocations) in elf.relocations() {
         repacked(Some(target)).is_none().then_some(())?;
@@ -103,25 +97,14 @@ fn splice<'a>(elf: Elf<'a>, sections: Vec<Repacked<'a>>) -> Option<Pieces<'a>> {
             } else {
                 Some(addend).filter(|&it| it == 0)?
             };
-            fields.push((elf.offset_of(&relocation.r_addend), addend));
+            patches.push(patch::field(elf, &relocation.r_addend, addend));
         }
     }
 
-    let mut changes: BTreeMap<usize, (usize, Pieces)> = fields
-        .into_iter()
-        .map(|(at, value)| (at, (size_of::<u64>(), vec![value.to_le_bytes().to_vec().into()])))
-        .collect();
-    for new in sections {
-        let (start, old_size) = (start_of(&new.section), new.section.data.len());
+    let replace = |new: Repacked<'a>| {
+        let (start, old_size) = (new.section.offset(), new.section.data.len());
         let padding = vec![0; old_size - saved(&new) - new.size];
-        changes.insert(start, (old_size, new.pieces.into_iter().chain([padding.into()]).collect()));
-    }
-    let (mut pieces, mut next) = (Pieces::new(), 0);
-    for (start, (old_size, new)) in changes {
-        pieces.push(elf.data.get(next..start)?.into());
-        pieces.extend(new);
-        next = start + old_size;
-    }
-    pieces.push(elf.data.get(next..)?.into());
-    Some(pieces)
+        (start..start + old_size, new.pieces.into_iter().chain([padding.into()]).collect())
+    };
+    patch::splice(elf.data, patches, sections.into_iter().map(replace).collect())
 }

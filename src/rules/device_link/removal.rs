@@ -4,13 +4,12 @@ use crate::base::Diagnostic;
 use crate::device::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
 use crate::device::module::{COVERED, module_ids};
 use crate::device::objects;
+use crate::formats::patch::{self, Patch};
 use crate::formats::{Archive, Source};
 use crate::plan::{Arg, Artifact, Edit};
 use crate::resolve::{InputFile, Resolution};
-use object::LittleEndian as LE;
-use object::elf::{STB_WEAK, Sym64};
+use object::elf::STB_WEAK;
 use std::collections::BTreeMap;
-use std::mem::offset_of;
 
 /// The edits that leave `dropped` out, and `unlinked` in but without their device links. The
 /// caller puts replacements earlier on the line, so a member that waits to be pulled needs none.
@@ -61,21 +60,15 @@ pub(crate) fn remove_object<'a>(
 
 /// Turns an object's registration functions into references, so that its modules call the new
 /// device link, and lets it do without the modules that its old one asked for.
-fn undefine_device_link(unit: &InputFile) -> Vec<(usize, Vec<u8>)> {
-    let symbols = unit.elf.all_symbols().zip(unit.elf.symbol_offsets().skip(1));
-    let patches = symbols.filter(|(symbol, _)| {
+fn undefine_device_link(unit: &InputFile) -> Vec<Patch> {
+    let undefined = patch::undefine(unit.elf, STB_WEAK, |symbol| {
         let prefix = if symbol.is_defined() { REGISTER_PREFIX } else { WRAPPER_PREFIX };
         !symbol.local && symbol.name.starts_with(prefix)
     });
-    let weak_and_undefined = |(_, (_, entry)): (_, (_, usize))| {
-        let mut rest = vec![0; size_of::<Sym64<LE>>() - offset_of!(Sym64<LE>, st_info)];
-        rest[0] = STB_WEAK << 4;
-        (unit.source.offset() + entry + offset_of!(Sym64<LE>, st_info), rest)
-    };
     // Left as they are, its `def <id>` records would claim modules that it no longer covers.
     let erased = |id: &[u8]| {
         let record = id.as_ptr().addr() - unit.elf.data.as_ptr().addr() - COVERED.len();
-        (unit.source.offset() + record, vec![0; COVERED.len() + id.len()])
+        (record, vec![0; COVERED.len() + id.len()])
     };
-    patches.map(weak_and_undefined).chain(module_ids(unit.elf).1.into_iter().map(erased)).collect()
+    patch::in_file(unit.source, undefined.into_iter().chain(module_ids(unit.elf).1.into_iter().map(erased))).collect()
 }

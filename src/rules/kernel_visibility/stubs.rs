@@ -8,13 +8,11 @@ use crate::device::module::{LINKED_CODE, fatbins_in};
 use crate::facts::Context;
 use crate::facts::advice::cmake_target;
 use crate::facts::needs::Need;
-use crate::formats::{Contents, Elf, Source};
+use crate::formats::{Contents, Elf, Source, patch};
 use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair, Step};
 use crate::resolve::{InputFile, Resolution};
 use crate::rules::Proposal;
 use crate::rules::device_link::remove_object;
-use object::elf::{SHT_SYMTAB, SHT_SYMTAB_SHNDX, STB_GLOBAL, STT_FUNC, STV_HIDDEN, Sym64};
-use object::{LittleEndian as LE, pod};
 use serde_json::json;
 
 /// An object with local stubs that the link needs.
@@ -33,7 +31,8 @@ pub(super) fn repair<'a>(context: &Context<'a, '_>, needs: &[&Need<'a>]) -> Prop
     let linked: Vec<_> = link.objects().map(|(_, file)| file).filter(is_held).collect();
     let mut edits = remove_object(link, &linked, &[]).map_err(|_| explain(first))?;
     for holder in &holders {
-        let contents = with_global_stubs(holder).ok_or_else(|| explain(holder))?;
+        let stubs = holder.needs.iter().map(|need| need.symbol);
+        let contents = patch::with_global_functions(holder.elf, stubs).ok_or_else(|| explain(holder))?;
         let name = os(base_name(path(holder.source.name())));
         let original = Artifact::extracted(holder.source);
         let copy = Artifact { steps: vec![Step::Write { contents, to: name.into() }], output: name.into(), ..original };
@@ -100,32 +99,6 @@ fn holders<'c, 'a>(link: &Resolution<'a>, mut needs: Vec<&'c Need<'a>>) -> Vec<H
         holders.extend((!needs.is_empty()).then_some(Holder { source, elf, input, needs }));
     }
     holders
-}
-
-/// The object with a hidden global symbol beside each needed stub. A longer symbol table goes at
-/// the end of the file, so that no index or offset changes.
-fn with_global_stubs(holder: &Holder) -> Option<Vec<u8>> {
-    let elf = holder.elf;
-    let of_type = |kind| elf.sections().find(|section| section.header.sh_type.get(LE) == kind);
-    let table = of_type(SHT_SYMTAB).filter(|_| of_type(SHT_SYMTAB_SHNDX).is_none())?;
-    let symbols: &[Sym64<LE>] = pod::slice_from_all_bytes(table.data).ok()?;
-    let mut copy = elf.data.to_vec();
-    let start = copy.len().next_multiple_of(size_of::<u64>());
-    copy.resize(start, 0);
-    copy.extend(table.data);
-    for need in &holder.needs {
-        let is_stub = |&index: &usize| {
-            elf.symbol_at(index).is_some_and(|it| it.local && it.is_function() && it.name == need.symbol)
-        };
-        let mut global = symbols[(0..symbols.len()).find(is_stub)?];
-        global.set_st_info(STB_GLOBAL, STT_FUNC);
-        global.st_other |= STV_HIDDEN;
-        copy.extend(pod::bytes_of(&global));
-    }
-    for (field, value) in [(&table.header.sh_offset, start), (&table.header.sh_size, copy.len() - start)] {
-        copy[elf.offset_of(field)..][..size_of::<u64>()].copy_from_slice(&(value as u64).to_le_bytes());
-    }
-    Some(copy)
 }
 
 /// For a holder that cannot be replaced.

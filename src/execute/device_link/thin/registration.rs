@@ -4,7 +4,7 @@ use super::super::embed::with_fatbin;
 use super::super::site::{Site, value_of};
 use super::super::stub;
 use crate::device::module::{LINKED_CODE, WRAPPER_MAGIC, WRAPPERS};
-use crate::formats::Elf;
+use crate::formats::{Elf, patch};
 use anyhow::{Context, Result, ensure};
 use object::LittleEndian as LE;
 use std::collections::BTreeSet;
@@ -107,21 +107,22 @@ fn point_at_fatbins(object: &mut [u8], fatbins: &[Vec<u8>]) -> Result<usize> {
             let symbol = elf.symbol_at(relocation.r_sym(LE, false) as usize);
             if symbol.is_some_and(|symbol| symbol.section == code && code.is_some()) {
                 let number = Some(relocation.r_addend.get(LE)).filter(|_| Some(target) == records);
-                addends.push((number, elf.offset_of(&relocation.r_addend)));
+                addends.push((number, &relocation.r_addend));
             }
         }
     }
-    addends.sort_unstable();
+    addends.sort_by_key(|&(number, _)| number);
     let numbers = (0..fatbins.len() as i64).map(Some);
     ensure!(
         addends.iter().map(|(number, _)| *number).eq(numbers),
         "the compiled registration stub has an unknown form"
     );
-    let mut offset = 0;
+    let (mut offset, mut patches) = (0, Vec::new());
     for ((_, field), fatbin) in addends.into_iter().zip(fatbins) {
-        object[field..][..8].copy_from_slice(&(offset as u64).to_le_bytes());
+        patches.push(patch::field(elf, field, offset as u64));
         offset += fatbin.len();
     }
+    patch::apply(object, patches);
     Ok(offset)
 }
 

@@ -1,0 +1,149 @@
+//! Changing an ELF file: single fields, symbols, and the size of a section.
+
+use super::{Elf, Section, Source, Symbol};
+use object::elf::{SHT_SYMTAB, SHT_SYMTAB_SHNDX, STB_GLOBAL, STV_HIDDEN, SectionHeader64, Sym64};
+use object::{LittleEndian as LE, U64, pod};
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// The alignment of ELF's tables.
+const TABLE_ALIGNMENT: usize = 8;
+
+/// Bytes that replace those at an offset.
+pub(crate) type Patch = (usize, Vec<u8>);
+
+/// Parts of a file, mostly borrowed, so that no large file has to fit on the heap.
+pub(crate) type Pieces<'a> = Vec<Cow<'a, [u8]>>;
+
+pub(crate) fn length_of(pieces: &Pieces) -> usize {
+    pieces.iter().map(|piece| piece.len()).sum()
+}
+
+/// Gives a 64-bit `field` of `elf` a new value.
+pub(crate) fn field<'a, T>(elf: Elf<'a>, field: &'a T, value: u64) -> Patch {
+    const { assert!(size_of::<T>() == size_of::<u64>()) };
+    (elf.offset_of(field), value.to_le_bytes().into())
+}
+
+/// Changes each symbol of `elf` that is `chosen`.
+pub(crate) fn symbols(elf: Elf, chosen: impl Fn(&Symbol) -> bool, change: impl Fn(&mut Sym64<LE>)) -> Vec<Patch> {
+    let patch = |(_, old): (_, &Sym64<LE>)| {
+        let mut new = *old;
+        change(&mut new);
+        (elf.offset_of(old), pod::bytes_of(&new).to_vec())
+    };
+    elf.symbol_entries().filter(|(symbol, _)| chosen(symbol)).map(patch).collect()
+}
+
+/// Turns each symbol that is `chosen` into a reference with `binding`.
+pub(crate) fn undefine(elf: Elf, binding: u8, chosen: impl Fn(&Symbol) -> bool) -> Vec<Patch> {
+    symbols(elf, chosen, |entry| *entry = Sym64 { st_name: entry.st_name, st_info: binding << 4, ..Sym64::default() })
+}
+
+/// Makes the patches of an object apply to the file that holds it, which may be an archive.
+pub(crate) fn in_file(object: Source, patches: impl IntoIterator<Item = Patch>) -> impl Iterator<Item = Patch> {
+    patches.into_iter().map(move |(at, bytes)| (object.offset() + at, bytes))
+}
+
+/// Applies patches that were made for `data`.
+pub(crate) fn apply(data: &mut [u8], patches: impl IntoIterator<Item = Patch>) {
+    for (at, bytes) in patches {
+        data[at..][..bytes.len()].copy_from_slice(&bytes);
+    }
+}
+
+/// `data` with `patches` applied and with new contents, of any length, for some ranges. `None` if two overlap.
+pub(crate) fn splice<'a>(
+    data: &'a [u8],
+    patches: Vec<Patch>,
+    mut ranges: Vec<(Range<usize>, Pieces<'a>)>,
+) -> Option<Pieces<'a>> {
+    ranges.extend(patches.into_iter().map(|(at, bytes)| (at..at + bytes.len(), vec![bytes.into()])));
+    ranges.sort_by_key(|(range, _)| range.start);
+    let (mut pieces, mut next) = (Pieces::new(), 0);
+    for (range, new) in ranges {
+        pieces.push(data.get(next..range.start)?.into());
+        pieces.extend(new);
+        next = range.end;
+    }
+    pieces.push(data.get(next..)?.into());
+    Some(pieces)
+}
+
+/// An object with a hidden global symbol beside each of the local functions `names`. The longer
+/// symbol table goes at the end of the file, so that no index or offset changes.
+pub(crate) fn with_global_functions<'n>(elf: Elf, names: impl Iterator<Item = &'n [u8]>) -> Option<Vec<u8>> {
+    let of_type = |kind| elf.sections().find(|section| section.header.sh_type.get(LE) == kind);
+    if of_type(SHT_SYMTAB_SHNDX).is_some() {
+        return None;
+    }
+    let table = of_type(SHT_SYMTAB)?;
+    let mut copy = elf.data.to_vec();
+    let start = pad(&mut copy, TABLE_ALIGNMENT);
+    copy.extend(table.data);
+    for name in names {
+        let (_, &local) = elf.symbol_entries().find(|(it, _)| it.local && it.is_function() && it.name == name)?;
+        let mut global = Sym64 { st_other: local.st_other | STV_HIDDEN, ..local };
+        global.set_st_info(STB_GLOBAL, local.st_type());
+        copy.extend(pod::bytes_of(&global));
+    }
+    let size = (copy.len() - start) as u64;
+    apply(&mut copy, [field(elf, &table.header.sh_offset, start as u64), field(elf, &table.header.sh_size, size)]);
+    Some(copy)
+}
+
+/// An assembler's object with about `size` new bytes, which `append` writes, in the section `name`. All that
+/// follows moves as the assembler would have placed it. `None` if the object lacks the section, or has another layout.
+pub(crate) fn with_section<E>(
+    elf: Elf,
+    name: &[u8],
+    size: usize,
+    append: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+) -> Option<Result<Vec<u8>, E>> {
+    let mut table = elf.section_headers().to_vec();
+    let mut sections: Vec<_> = elf.sections().collect();
+    sections.sort_by_key(|section| (section.offset(), section.index));
+    let place = sections.iter().position(|section| section.name == name)?;
+    let alignment = |section: &Section| section.header.sh_addralign.get(LE).max(1) as usize;
+    // Newer assemblers align nothing in the file further than its tables.
+    let aligns_fully = sections.iter().all(|section| section.offset().is_multiple_of(alignment(section)));
+    let most_alignment = if aligns_fully { usize::MAX } else { TABLE_ALIGNMENT };
+
+    let start = sections[place].offset();
+    let mut object = Vec::with_capacity(elf.data.len() + size + SLACK);
+    object.extend(elf.data.get(..elf.header().e_shoff.get(LE) as usize)?.get(..start)?);
+    prefer_huge_pages(object.spare_capacity_mut());
+    Some(append(&mut object).map(|()| {
+        table[sections[place].index].sh_size = U64::new(LE, (object.len() - start) as u64);
+        for section in &sections[place + 1..] {
+            let offset = pad(&mut object, alignment(section).min(most_alignment));
+            table[section.index].sh_offset = U64::new(LE, offset as u64);
+            object.extend_from_slice(section.data);
+        }
+        let table_start = pad(&mut object, TABLE_ALIGNMENT) as u64;
+        object.extend(pod::bytes_of_slice::<SectionHeader64<LE>>(&table));
+        apply(&mut object, [field(elf, &elf.header().e_shoff, table_start)]);
+        object
+    }))
+}
+
+/// Room for padding, which also lets `read_to_end` find the end of a file without growing the buffer.
+const SLACK: usize = 4096;
+
+/// Pads `data` with zeros to a multiple of `alignment`, and returns its new length.
+pub(crate) fn pad(data: &mut Vec<u8>, alignment: usize) -> usize {
+    data.resize(data.len().next_multiple_of(alignment), 0);
+    data.len()
+}
+
+/// Filling a large buffer page by page takes longer than reading its contents does.
+fn prefer_huge_pages(buffer: &mut [std::mem::MaybeUninit<u8>]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skip = buffer.as_ptr().align_offset(HUGE_PAGE);
+    if let Some(aligned) = buffer.get_mut(skip..) {
+        // SAFETY: the range lies within the buffer, and this advice changes no contents.
+        unsafe {
+            libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE)
+        };
+    }
+}
