@@ -7,7 +7,6 @@ pub use crate::device::symbols::DeviceSymbols;
 pub use crate::driver::sniff::may_involve_cuda;
 pub use crate::formats::{Contents, Elf, File, Presence, Store};
 pub use crate::resolve::{Linker, Resolution};
-pub use crate::toolkit::profile::Profile;
 
 pub mod fatbin {
     pub use crate::device::fatbin::{Compression, Entry, Fatbin, Image, Kind, Packing, Unknown};

@@ -2,6 +2,7 @@
 
 pub(crate) mod arch;
 pub(crate) mod diagnostic;
+pub(crate) mod graph;
 pub(crate) mod limits;
 pub(crate) mod settings;
 pub(crate) mod text;

@@ -164,7 +164,7 @@ impl<'s> Planner<'s> {
                 effort == Effort::All || doubt_of(planned).is_some() || needs_files && planned.artifact.job().is_none();
             // A dry run measures every copy but that of a device link which it has not made.
             let is_due = match planned.artifact.shrinks() {
-                Some((file, _)) => effort != Effort::Least && self.put_in_place(file),
+                Some((file, _)) => effort != Effort::Least && file.path.exists(),
                 None => is_due,
             };
             if !is_due || self.builder.made(&planned.dir).is_some() {
@@ -199,19 +199,6 @@ impl<'s> Planner<'s> {
             }
         }
         progress
-    }
-
-    /// Whether `file` can be read at its path. An artifact that lies in the cache is linked there,
-    /// over whatever its making has left.
-    fn put_in_place(&self, file: &File) -> bool {
-        let made = file.path.ancestors().find_map(|dir| self.builder.made(dir));
-        match made.filter(|_| file.is_artifact()) {
-            Some(made) if made.path != file.path => {
-                let _ = std::fs::remove_file(&file.path);
-                std::os::unix::fs::symlink(&made.path, &file.path).is_ok()
-            }
-            _ => file.path.exists(),
-        }
     }
 
     /// Adds to each rewrite that shrinks inputs how much device code they had and have.

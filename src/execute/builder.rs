@@ -1,13 +1,12 @@
 //! Making the artifacts of a plan, each once, and owning them until the linker is done.
 
-use super::cache::{Cache, Entry};
 use super::{device_link, steps};
 use crate::base::Diagnostic;
 use crate::base::settings::Settings;
 use crate::base::text::show;
 use crate::host::scratch::{Scratch, is_full};
 use crate::plan::{Artifact, DeviceLinkFailure, Evidence, Plan, Planned, Step};
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use std::collections::HashMap;
 use std::fs;
 use std::hash::BuildHasher;
@@ -34,7 +33,6 @@ impl From<anyhow::Error> for BuildError {
 
 /// An artifact that exists.
 pub(crate) struct Made {
-    /// In its directory, or in the cache.
     pub path: PathBuf,
     /// How it was made, for the log.
     pub evidence: Evidence,
@@ -49,13 +47,11 @@ pub(crate) struct Builder<'s> {
     dirs: HashMap<u64, PathBuf>,
     /// By directory.
     made: HashMap<PathBuf, Made>,
-    /// The cache entries in use, which this keeps from eviction.
-    entries: Vec<Entry>,
 }
 
 impl<'s> Builder<'s> {
     pub(crate) fn new(settings: &'s Settings, scratch: Scratch) -> Self {
-        Self { settings, scratch, dirs: HashMap::new(), made: HashMap::new(), entries: Vec::new() }
+        Self { settings, scratch, dirs: HashMap::new(), made: HashMap::new() }
     }
 
     /// The directory in which `artifact` will be made. An equal one gets the same.
@@ -88,28 +84,21 @@ impl<'s> Builder<'s> {
         let mut made = Made { path: planned.path(), evidence: Evidence::new(), messages: Vec::new() };
         for step in &planned.artifact.steps {
             match step {
-                Step::DeviceLink(job) => made = device_link::make(job, &planned.dir, self)?,
+                Step::DeviceLink(job) => made = device_link::make(job, &planned.dir, self.settings)?,
                 step => steps::run(step, &planned.dir)?,
             }
         }
         Ok(made)
     }
 
-    /// Has `plan` name its artifacts where they really are, and say how they were made.
+    /// Has `plan` say how its artifacts were made.
     pub(crate) fn bind(&self, plan: &mut Plan) {
-        let mut moved = HashMap::new();
         for planned in &plan.artifacts {
             let Some(made) = self.made(&planned.dir) else { continue };
-            moved.insert(planned.path().into_os_string(), &made.path);
             match planned.rewrite {
                 Some(rewrite) => plan.rewrites[rewrite].evidence.extend(made.evidence.clone()),
                 None if self.settings.dry_run => {}
                 None => plan.rewrites.extend(device_link::as_rewrite(&made.evidence)),
-            }
-        }
-        for arg in &mut plan.args {
-            if let Some(path) = moved.get(arg) {
-                *arg = path.into();
             }
         }
     }
@@ -117,38 +106,6 @@ impl<'s> Builder<'s> {
     /// The paths of all that has been made.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.made.values().map(|made| made.path.as_path())
-    }
-
-    /// Removes the temporary files, and lets the cache entries stay locked across `exec`.
-    pub(super) fn leave_to_the_linker(self) {
-        self.entries.iter().for_each(Entry::pass_on);
-        std::mem::forget(self.entries);
-    }
-
-    /// A dry run leaves the cache alone.
-    pub(super) fn cache(&self) -> Result<Cache> {
-        ensure!(!self.settings.dry_run, "not used in a dry run");
-        Cache::open(self.settings)
-    }
-
-    /// Keeps `entry` from eviction until the linker is done, and returns its path.
-    pub(super) fn hold(&mut self, entry: Entry) -> PathBuf {
-        let path = entry.path.clone();
-        self.entries.push(entry);
-        path
-    }
-
-    /// Copies something that has been made to where the user wants it.
-    pub(crate) fn deliver(&self, made: &Path, output: &Path) -> Result<()> {
-        let object = match self.entries.iter().find(|entry| entry.path == made) {
-            Some(entry) => entry.object()?,
-            None => fs::read(made)?,
-        };
-        // Like an assembler, replace a regular file and write through anything else.
-        if output.symlink_metadata().is_ok_and(|meta| meta.is_file()) {
-            let _ = fs::remove_file(output);
-        }
-        steps::write(output, &object)
     }
 }
 

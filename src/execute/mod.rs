@@ -8,6 +8,7 @@ pub(crate) mod shrink;
 mod steps;
 
 pub(crate) use builder::{BuildError, Builder};
+pub(crate) use device_link::deliver;
 
 use crate::base::text::prefixed;
 use crate::cmdline::response;
@@ -69,7 +70,7 @@ pub(crate) fn carry_out(plan: &Plan, tool: &Tool, builder: Builder) -> Result<In
         || plan.dependency_file.is_some() && !plan.rewrites.is_empty()
         || plan.findings.iter().any(|finding| finding.only_on_failure);
     if !has_more_to_do {
-        builder.leave_to_the_linker();
+        drop(builder);
         return exec(command);
     }
     supervise(command, plan, builder)

@@ -16,6 +16,9 @@ pub(crate) struct Workers {
 impl Workers {
     /// Up to `wanted` workers, without waiting: the first runs on this link's own slot.
     pub(crate) fn acquire(wanted: usize) -> Self {
+        if wanted < 2 {
+            return Self { count: 1, tokens: 0 };
+        }
         let wanted = wanted.min(thread::available_parallelism().map_or(1, usize::from));
         let (count, tokens) = match jobserver() {
             Some(server) => {

@@ -11,7 +11,7 @@ use crate::toolkit::listing::Commands;
 use anyhow::Result;
 use std::ffi::OsString;
 use std::hash::{Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// The engine, the cache and the verification serve both origins alike.
 pub(crate) struct DeviceJob<'a> {
@@ -62,8 +62,6 @@ pub(crate) struct DeviceLinkFailure {
 /// All that nvcc needs to do a device link of cudald's own, in the artifact's directory.
 pub(crate) struct NvccCall<'a> {
     pub staging: Vec<Step<'a>>,
-    /// The stub's compiler, as the command names it.
-    pub compiler: PathBuf,
     pub command: Vec<OsString>,
 }
 
@@ -78,7 +76,7 @@ impl<'a> DeviceJob<'a> {
         staging.extend(alias.map(|alias| Step::Symlink { target: program, link: alias.into() }));
         let mut command = recipe.nvcc_command(self, &compiler);
         command.extend(target_dir.map(|name| prefixed("--target-directory=", name)));
-        Ok(NvccCall { staging, compiler, command })
+        Ok(NvccCall { staging, command })
     }
 
     /// An object with the host symbols that the result will have.

@@ -6,6 +6,7 @@ mod device_job;
 pub(crate) mod offload;
 pub(crate) mod recipe;
 mod repair;
+pub(crate) mod times;
 mod verdict;
 
 pub(crate) use artifact::{Artifact, Shrinking, Step};

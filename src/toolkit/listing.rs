@@ -2,10 +2,12 @@
 
 use crate::base::Arch;
 use crate::base::settings::variable;
-use crate::base::text::{base_name, os, path};
+use crate::base::text::{base_name, os, path, prefixed};
+use crate::host::process;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 /// The options of nvlink that take the next word as their value, and open no file.
 const NVLINK_WITH_VALUE: &[&str] = &[
@@ -44,6 +46,9 @@ const COMPILER_WITH_FILES: &[&str] = &[
     "-Wp,",
 ];
 
+/// Starts the command for nvlink if its line is long.
+const OPTIONS_FILE: &[u8] = b"nvlink -optf ";
+
 /// A parsed listing.
 #[derive(Debug, Default)]
 pub(crate) struct Listing {
@@ -76,6 +81,32 @@ pub(crate) struct NvlinkInputs {
 }
 
 impl Listing {
+    /// Runs `nvcc` with `-dryrun`; `None` if it refuses the line. `nvcc` adds the options that it is
+    /// given, and runs in `cwd`. Its temporary files are to lie in `temporary`.
+    pub(crate) fn ask(nvcc: impl Fn(&[OsString]) -> Command, cwd: &Path, temporary: &Path) -> Option<Self> {
+        let ask = |options: &[OsString]| {
+            let run = process::capture(nvcc(options).env("TMPDIR", temporary)).ok()?;
+            (run.status.success() && run.stdout.is_empty()).then(|| Self::parse(&run.stderr))
+        };
+        let listing = ask(&["-dryrun".into()])?;
+        if !listing.commands.iter().any(|line| line.as_bytes().starts_with(OPTIONS_FILE)) {
+            return Some(listing);
+        }
+        // nvcc writes a long line for nvlink into a file, and removes that at its end unless told to keep it.
+        let kept = ask(&["-dryrun".into(), "-keep".into(), prefixed("-keep-dir=", temporary)]);
+        Some(kept.and_then(|kept| kept.with_options_files_read(cwd)).unwrap_or(listing))
+    }
+
+    fn with_options_files_read(mut self, cwd: &Path) -> Option<Self> {
+        for line in self.commands.iter_mut().filter(|line| line.as_bytes().starts_with(OPTIONS_FILE)) {
+            let [_, _, file] = words(line)?.try_into().ok()?;
+            // nvlink and the shell read a backslash differently.
+            let options = std::fs::read(cwd.join(file)).ok().filter(|options| !options.contains(&b'\\'))?;
+            *line = prefixed("nvlink ", os(&options));
+        }
+        Some(self)
+    }
+
     pub(crate) fn parse(text: &[u8]) -> Self {
         let mut listing = Self::default();
         for line in text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
@@ -92,6 +123,10 @@ impl Listing {
             }
         }
         listing
+    }
+
+    pub(crate) fn setting(&self, name: &str) -> Option<&OsStr> {
+        last_of(&self.settings, name)
     }
 
     /// The architectures that nvlink would link for.
@@ -118,17 +153,8 @@ impl Listing {
     }
 }
 
-/// The options that nvcc always gives the stub's compiler, for fatbinary's `listing` and nvlink's list of `modules`.
-pub(crate) fn stub_options(listing: &Path, modules: &Path) -> impl Iterator<Item = OsString> + use<> {
-    let file = |option: &str, file: &Path| [option.as_ref(), file.as_os_str(), os(b"")].join(os(b"\""));
-    let fixed = [
-        "-I.",
-        "-D__NV_EXTRA_INITIALIZATION=",
-        "-D__NV_EXTRA_FINALIZATION=",
-        "-D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__",
-    ];
-    let files = [file("-DFATBINFILE=", listing), file("-DREGISTERLINKBINARYFILE=", modules)];
-    files.into_iter().chain(fixed.map(OsString::from))
+fn last_of<'s>(settings: &'s [(OsString, OsString)], name: &str) -> Option<&'s OsStr> {
+    settings.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.as_os_str())
 }
 
 /// The words of a command; `None` if the shell would do more with it than split it.
@@ -144,13 +170,9 @@ fn words(command: &OsStr) -> Option<Vec<OsString>> {
 }
 
 impl Commands {
-    pub(crate) fn setting(&self, name: &str) -> Option<&OsStr> {
-        self.settings.iter().rev().find(|(known, _)| known == name).map(|(_, value)| value.as_os_str())
-    }
-
     /// The program that the shell would run for `name` in `cwd`.
     pub(crate) fn program(&self, name: &OsStr, cwd: &Path) -> Option<PathBuf> {
-        let search = self.setting("PATH").map(OsString::from).or_else(|| variable("PATH"))?;
+        let search = last_of(&self.settings, "PATH").map(OsString::from).or_else(|| variable("PATH"))?;
         let cwd = std::path::absolute(cwd.join(".")).ok()?;
         let dirs = std::env::join_paths(std::env::split_paths(&search).map(|dir| cwd.join(dir))).unwrap_or(search);
         which::which_in(name, Some(dirs), &cwd).ok()
@@ -236,7 +258,7 @@ mod tests {
     fn a_link_has_settings_a_device_link_and_the_rest() {
         let listing = listing("--arch=sm_90a -L\"a b\" -lv -dlto \"m.o\" -o \"t.cubin\" --host-ccbin \"gcc\"");
         let (commands, rest) = listing.device_link().unwrap();
-        assert!(rest == ["g++ d.o"] && commands.setting("PATH").unwrap() == "/b:/a" && commands.stub[1] == "-DF=\"f\"");
+        assert!(rest == ["g++ d.o"] && listing.setting("PATH").unwrap() == "/b:/a" && commands.stub[1] == "-DF=\"f\"");
         assert_eq!(listing.targets(), ["sm_90a".parse().unwrap()]);
         let inputs = commands.inputs();
         assert!(

@@ -1,16 +1,27 @@
 //! A CUDA compiler, as it describes itself.
 
-use super::profile::{NVCC_VARIABLES, Profile};
+use super::compiler::HostCompiler;
+use super::listing::Listing;
 use crate::base::Version;
-use crate::base::text::base_name;
-use crate::base::text::{os, path, show};
-use crate::formats::File;
+use crate::base::text::{base_name, path, prefixed, show};
 use crate::host::system::system_dirs;
-use crate::host::{Target, process};
+use crate::host::{Target, process, tool};
 use anyhow::{Context, Result};
-use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+/// Variables through which a user's compile settings would change a device link of cudald's.
+const VARIABLES: [&str; 7] = [
+    "NVCC_APPEND_FLAGS",
+    "NVCC_PREPEND_FLAGS",
+    "NVLINK_FLAGS",
+    "PTXAS_FLAGS",
+    "LIBRARIES",
+    "INCLUDES",
+    "SYSTEM_INCLUDES",
+];
 
 /// A working nvcc.
 #[derive(Debug)]
@@ -19,75 +30,68 @@ pub(crate) struct Toolkit {
     pub version: Version,
     /// All of `nvcc --version`, which identifies the build.
     pub banner: Vec<u8>,
-    profile: Profile,
+    /// nvcc runs the host compiler before it lists its settings, so it is asked only when they are needed.
+    profile: OnceLock<Listing>,
+}
+
+/// The command for an nvcc that does cudald's own work.
+pub(crate) fn command(nvcc: &Path) -> Command {
+    let mut command = process::helper(nvcc);
+    for name in VARIABLES {
+        command.env_remove(name);
+    }
+    command
 }
 
 impl Toolkit {
-    /// Asks `nvcc` about itself. It compiles nothing.
+    /// Asks `nvcc` for its release.
     pub(crate) fn probe(nvcc: &Path) -> Result<Self> {
-        let run = |args: &[&str]| {
-            let mut command = process::helper(nvcc);
-            for name in NVCC_VARIABLES {
-                command.env_remove(name);
-            }
-            process::ask(command.args(args)).with_context(|| format!("cannot run {}", show(nvcc)))
-        };
-        let banner = run(&["--version"])?.stdout;
+        let run = process::ask(command(nvcc).arg("--version"));
+        let banner = run.with_context(|| format!("cannot run {}", show(nvcc)))?.stdout;
         let version =
             Version::from_banner(&banner).with_context(|| format!("{} --version names no release", show(nvcc)))?;
-        let is_program = || File::open(nvcc).is_ok_and(|file| file.data().starts_with(b"\x7fELF"));
-        let profile = match nvcc.parent().filter(|_| version.is_tested() && is_program()).and_then(Profile::read) {
-            Some(profile) => profile,
-            // A file of no known kind makes nvcc print its profile and stop.
-            None => Profile::from_listing(&run(&["-v", "profile"])?.stderr),
-        };
-        Ok(Self { nvcc: nvcc.to_owned(), version, banner, profile })
+        Ok(Self { nvcc: nvcc.to_owned(), version, banner, profile: OnceLock::new() })
     }
 
     /// One that is never run, for tests in memory.
     #[cfg(test)]
     pub(crate) fn in_memory(nvcc: &Path, version: Version) -> Self {
-        Self { nvcc: nvcc.to_owned(), version, banner: Vec::new(), profile: Profile::default() }
+        Self { nvcc: nvcc.to_owned(), version, banner: Vec::new(), profile: Listing::default().into() }
     }
 
-    /// One of the settings in its profile.
-    pub(crate) fn setting(&self, name: &str) -> Option<&[u8]> {
-        self.profile.get(name)
+    /// One of the settings in its nvcc.profile.
+    fn setting(&self, name: &str) -> Option<&[u8]> {
+        let ask = || {
+            let compiler = HostCompiler::for_target(Target::HOST).map(|it| prefixed("-ccbin=", it.program));
+            // A file of no known kind makes nvcc print its settings and stop.
+            let run = process::ask(command(&self.nvcc).args(compiler.ok()).args(["-v", "profile"]));
+            Listing::parse(&run.map(|run| run.stderr).unwrap_or_default())
+        };
+        self.profile.get_or_init(ask).setting(name).map(OsStrExt::as_bytes)
     }
 
     /// The directory of the real nvcc, which `self.nvcc` may be a wrapper for.
     pub(crate) fn bin_dir(&self) -> &Path {
-        self.setting("_HERE_").map(path).or(self.nvcc.parent()).unwrap_or(Path::new(""))
+        let dir = self.nvcc.parent().unwrap_or(Path::new(""));
+        if dir.join("nvcc.profile").exists() && !tool::is_wrapper(&self.nvcc) {
+            return dir;
+        }
+        self.setting("_HERE_").map_or(dir, path)
     }
 
     /// One of the programs that nvcc runs.
     pub(crate) fn program(&self, name: &str) -> Option<PathBuf> {
-        let search = crate::base::text::split_dirs(self.setting("PATH").unwrap_or_default());
-        let dirs = std::iter::once(self.bin_dir()).chain(search);
-        dirs.map(|dir| dir.join(name)).find(|program| program.is_file())
+        Some(self.bin_dir().join(name))
     }
 
-    /// The variables by which nvcc's commands find their programs and libraries.
-    pub(crate) fn environment(&self) -> Vec<(OsString, OsString)> {
-        let setting = |name| os(self.setting(name).unwrap_or_default());
-        let search = [self.bin_dir().as_os_str(), setting("PATH")].join(os(b":"));
-        vec![("PATH".into(), search), ("LD_LIBRARY_PATH".into(), setting("LD_LIBRARY_PATH").into())]
-    }
-
-    /// The words of a setting. Profiles quote whole words, with no escapes.
-    pub(crate) fn words(&self, name: &str) -> Vec<OsString> {
-        let parts = self.setting(name).unwrap_or_default().split(|&byte| byte == b'"');
-        let words = parts
-            .enumerate()
-            .flat_map(|(index, part)| part.split(move |byte| index % 2 == 0 && byte.is_ascii_whitespace()));
-        words.filter(|word| !word.is_empty()).map(|word| os(word).to_owned()).collect()
-    }
-
-    /// The directories in which nvcc has its linkers look for libraries.
-    pub(crate) fn library_dirs(&self) -> Vec<PathBuf> {
-        let words = self.words("LIBRARIES");
-        let dirs = words.iter().filter_map(|word| word.as_bytes().strip_prefix(b"-L"));
-        dirs.map(|dir| path(dir).to_owned()).collect()
+    /// The directories in which nvcc has its linkers look for libraries, then the one that pip's profile misses.
+    fn library_dirs(&self) -> Vec<PathBuf> {
+        // Profiles quote whole words, with no escapes.
+        let parts = self.setting("LIBRARIES").unwrap_or_default().split(|&byte| byte == b'"').enumerate();
+        let words =
+            parts.flat_map(|(index, part)| part.split(move |byte| index % 2 == 0 && byte.is_ascii_whitespace()));
+        let dirs = words.filter_map(|word| word.strip_prefix(b"-L")).map(|dir| path(dir).to_owned());
+        dirs.chain([self.bin_dir().join("../lib")]).collect()
     }
 
     /// For a cross link, its directory below `targets`. A toolkit without that folder has one set
@@ -109,21 +113,20 @@ impl Toolkit {
         })
     }
 
-    /// Its libcudadevrt.a. pip's profile names a lib64 that is not there.
+    /// Its libcudadevrt.a.
     pub(crate) fn device_runtime(&self) -> Option<PathBuf> {
-        let mut dirs = self.library_dirs();
-        dirs.push(self.bin_dir().join("../lib"));
-        dirs.iter().find_map(|dir| dir.join("libcudadevrt.a").canonicalize().ok())
+        self.library_dirs().iter().find_map(|dir| dir.join("libcudadevrt.a").canonicalize().ok())
     }
 
     /// The libnvvm that device LTO needs, if it is not in `nvvm`, where nvlink is told to look.
     /// PyPI's and Debian's packages keep it with their other libraries.
     pub(crate) fn misplaced_libnvvm(&self, nvvm: &Path) -> Option<PathBuf> {
-        let mut dirs = self.library_dirs();
-        dirs.push(self.bin_dir().join("../lib"));
+        if nvvm.join("lib64/libnvvm.so").exists() {
+            return None;
+        }
+        let dirs = self.library_dirs();
         let files = dirs.iter().chain(system_dirs()).flat_map(|dir| dir.read_dir().into_iter().flatten().flatten());
-        let mut libraries = files.map(|file| file.path()).filter(|file| base_name(file).starts_with(b"libnvvm.so"));
-        (!nvvm.join("lib64/libnvvm.so").exists()).then(|| libraries.next())?
+        files.map(|file| file.path()).find(|file| base_name(file).starts_with(b"libnvvm.so"))
     }
 
     /// `CUDA 12.8 (/usr/local/cuda/bin/nvcc)`

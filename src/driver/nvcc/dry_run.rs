@@ -49,7 +49,7 @@ fn host_link(call: &mut Call) -> Result<Command> {
         (Ending::Engine(listing), Some((planned, job))) => {
             let (commands, _) = listing.device_link().context("nvcc lists no device link")?;
             match call.builder.made(&planned.dir) {
-                Some(made) => call.builder.deliver(&made.path, commands.output())?,
+                Some(made) => _ = crate::execute::deliver(made, &commands, true)?,
                 None => std::fs::write(commands.output(), job.preview()?)?,
             }
             Ok(call.host_link(listing))

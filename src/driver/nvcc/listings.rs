@@ -31,11 +31,13 @@ impl<'a> Listings<'a> {
 
     fn ask(&self, args: &[OsString]) -> Option<Listing> {
         // nvcc fails on -dryrun with threads. They change only when its commands run.
-        let words = ["-dryrun".into()].into_iter().chain(without_threads(args)).collect::<Vec<_>>();
-        let mut nvcc = self.nvcc.clone().launched_by(Vec::new()).command(&words);
-        process::as_helper(&mut nvcc).env("TMPDIR", &self.temporary);
-        let run = process::capture(&mut nvcc).ok()?;
-        (run.status.success() && run.stdout.is_empty()).then(|| Listing::parse(&run.stderr))
+        let (tool, args) = (self.nvcc.clone().launched_by(Vec::new()), without_threads(args));
+        let command = |options: &[OsString]| {
+            let mut nvcc = tool.command(&[options, &args].concat());
+            process::as_helper(&mut nvcc);
+            nvcc
+        };
+        Listing::ask(command, "".as_ref(), &self.temporary)
     }
 }
 

@@ -93,12 +93,19 @@ impl Call<'_> {
         let command = match (&self.ending, made) {
             (Ending::Engine(listing), Some(made)) => {
                 let (commands, _) = listing.device_link().context("nvcc lists no device link")?;
-                report::replay(&[], &[&listing.warnings[..], &made.messages].concat());
-                if !self.is_whole_link {
-                    return self.builder.deliver(&made.path, commands.output()).map(|()| ExitCode::SUCCESS);
+                match execute::deliver(made, &commands, self.is_whole_link) {
+                    Ok(messages) => {
+                        report::replay(&[], &[&listing.warnings[..], &messages].concat());
+                        if !self.is_whole_link {
+                            return Ok(ExitCode::SUCCESS);
+                        }
+                        self.host_link(listing)
+                    }
+                    Err(reason) => {
+                        tracing::debug!("nvcc does the device link: {reason:#}");
+                        self.nvcc_command()
+                    }
                 }
-                std::os::unix::fs::symlink(&made.path, commands.output())?;
-                self.host_link(listing)
             }
             _ => self.nvcc_command(),
         };

@@ -5,13 +5,14 @@ use crate::base::text::{base_name, path};
 use crate::device::libraries::{self, is_cuda_symbol};
 use crate::formats::bitcode::Bitcode;
 use crate::formats::{Archive, Elf, File, FileKind, Store};
+use crate::host::jobs::Workers;
 use crate::resolve::Library;
 use memchr::memmem::Finder;
 use std::fs;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Above this size, following an archive's index is cheaper than looking at every member.
 const LARGE_ARCHIVE: usize = 32_000_000;
@@ -70,26 +71,15 @@ pub(super) fn in_dependency(library: &Library) -> bool {
 
 /// Reads files named as objects, of which a link may have tens of thousands.
 pub(super) fn rule_out_objects(objects: &[&Path]) -> Result<(), Suspect> {
-    let next = AtomicUsize::new(0);
-    let work = || {
+    let batches: Vec<_> = objects.chunks(FILES_PER_THREAD).collect();
+    let is_suspect = AtomicBool::new(false);
+    let read = |batch: usize| {
         let mut buffer = vec![0; SMALL_OBJECT];
-        let mut claimed = std::iter::from_fn(|| objects.get(next.fetch_add(1, Relaxed)));
-        let outcome = claimed.try_for_each(|path| Suspect::unless(in_file(path, &mut buffer) == Some(false), path));
-        next.store(objects.len(), Relaxed);
-        outcome
+        let mut paths = batches[batch].iter().take_while(|_| !is_suspect.load(Relaxed));
+        let outcome = paths.try_for_each(|path| Suspect::unless(in_file(path, &mut buffer) == Some(false), path));
+        outcome.inspect_err(|_| is_suspect.store(true, Relaxed))
     };
-    if objects.len() < 2 * FILES_PER_THREAD {
-        return work();
-    }
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = cores.min(objects.len() / FILES_PER_THREAD).min(MAX_THREADS);
-    std::thread::scope(|scope| {
-        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
-        let own = work();
-        let others = helpers.into_iter().map(|helper| helper.join().unwrap_or_else(|_| Err(Suspect("".into()))));
-        others.fold(own, Result::and)
-    })
+    Workers::acquire(MAX_THREADS.min(objects.len() / FILES_PER_THREAD)).map(batches.len(), read).into_iter().collect()
 }
 
 /// Takes three system calls for a small object. Should it be a pipe, they neither wait nor take any of its text.

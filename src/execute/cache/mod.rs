@@ -1,174 +1,159 @@
-//! The cache of device links.
+//! The cache of device links and compressed inputs.
 //!
-//! An entry is `<key>.o`: the object, then a checksum of key and object, which linkers ignore.
-//! It appears under its name only when complete. A link that uses it holds a shared lock, which
-//! the linker inherits and which keeps eviction away. Intermediate results lie in a second
-//! directory, and share the size limit.
+//! An entry is a finished object, `<key>.o`. A second directory has the intermediate results, and a
+//! record for each entry: its checksum and a note. Both share the size limit. No link refers to a file
+//! here, so any of them may be deleted at any moment.
 
-mod intermediate;
+mod claim;
 
-pub(crate) use intermediate::Claim;
+pub(crate) use claim::Claim;
 
 use crate::base::settings::Settings;
 use crate::base::text::show;
 use crate::formats;
-use crate::host::process::Temporary;
 use crate::host::scratch::{private_dir, user_id};
 use anyhow::{Context, Result};
 use blake3::Hash;
 use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use twox_hash::XxHash3_128;
 
-/// The number changes with the format of entries or keys.
-const DIRECTORY: &str = "device-links-1";
+const ENTRIES: &str = "device-links-1";
 const INTERMEDIATES: &str = "intermediates-1";
+/// Holds the hits, the misses and the microseconds saved.
+const COUNTERS: &str = "counters";
 /// Eviction counts an intermediate result as at least this large, which bounds the files that it must list.
 const LEAST_CHARGE: u64 = 128_000;
-const CHECKSUM_SIZE: usize = 32;
-const COUNTERS: &str = "counters";
-const UNFINISHED: &str = "unfinished-";
-/// An unfinished entry of this age was left by a killed process.
-const ABANDONED: Duration = Duration::from_secs(3600);
 
 /// An open cache.
 pub(crate) struct Cache {
-    dir: PathBuf,
+    entries: PathBuf,
     intermediates: PathBuf,
     limit: u64,
 }
 
-/// A verified entry, safe from eviction while this lives.
-pub(crate) struct Entry {
-    pub path: PathBuf,
-    lock: File,
+/// The sole right to one entry. Other links that want it wait until this is dropped.
+pub(crate) struct Entry<'c> {
+    cache: &'c Cache,
+    path: PathBuf,
+    record: Claim,
 }
 
 /// What `cudald cache` shows.
 pub(crate) struct Statistics {
-    /// Finished device links, to which the hits and misses refer too.
+    /// The hits and misses refer to these too.
     pub entries: usize,
     /// With the intermediate results.
     pub bytes: u64,
     pub limit: u64,
     pub hits: u64,
     pub misses: u64,
+    pub saved: Duration,
 }
 
-impl Entry {
-    /// Lets the lock outlive `exec`.
-    pub(crate) fn pass_on(&self) {
-        // SAFETY: this changes one flag of a descriptor that `self` owns.
-        unsafe { libc::fcntl(self.lock.as_raw_fd(), libc::F_SETFD, 0) };
-    }
+/// An object from the cache.
+pub(crate) struct Stored(formats::File);
 
-    /// The object without its checksum.
-    pub(crate) fn object(&self) -> io::Result<Vec<u8>> {
-        let mut object = fs::read(&self.path)?;
-        object.truncate(object.len().saturating_sub(CHECKSUM_SIZE));
-        Ok(object)
+impl Stored {
+    pub(crate) fn object(&self) -> Result<Vec<u8>> {
+        Ok(self.0.data().into())
     }
 }
 
-/// It guards against damage only, since nobody else can write here. So the bulk goes through a
-/// hash that is several times faster than the key's.
-fn checksum(key: &Hash, object: &[u8]) -> Hash {
-    blake3::keyed_hash(key.as_bytes(), &XxHash3_128::oneshot(object).to_le_bytes())
+impl Entry<'_> {
+    /// The object and its note, if both are sound. This counts as a hit or a miss.
+    pub(crate) fn read(&mut self) -> Option<(formats::File, Vec<u8>)> {
+        let found = self.verified();
+        self.cache.count(if found.is_some() { [1, 0, 0] } else { [0, 1, 0] });
+        found
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn verified(&mut self) -> Option<(formats::File, Vec<u8>)> {
+        let meta = self.path.symlink_metadata().ok()?;
+        if !meta.is_file() || meta.uid() != user_id() {
+            return None;
+        }
+        // The record is touched second, so that eviction takes the object first.
+        let _ = File::open(&self.path).and_then(|file| file.set_modified(SystemTime::now()));
+        let [sum, note] = self.record.read()?;
+        let object = formats::File::open(&self.path).ok()?;
+        (checksum(object.data()) == *sum).then_some((object, note))
+    }
+
+    /// Stores `object` and returns its path, unless it does not fit or cannot be written.
+    pub(crate) fn write(&mut self, object: &[u8], note: &[u8]) -> Option<&Path> {
+        // A link may hold the old file under a second name, so it is never overwritten.
+        let _ = fs::remove_file(&self.path);
+        let room = self.cache.limit.checked_sub(object.len() as u64);
+        self.cache.shrink_to(room.unwrap_or(self.cache.limit));
+        room?;
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&self.path);
+        if file.and_then(|mut file| file.write_all(object)).is_ok() && self.record.write(&[&checksum(object), note]) {
+            return Some(&self.path);
+        }
+        let _ = fs::remove_file(&self.path);
+        None
+    }
+}
+
+/// Nobody else can write to the cache, so a quick hash that detects damage is enough.
+fn checksum(data: &[u8]) -> [u8; 16] {
+    XxHash3_128::oneshot(data).to_le_bytes()
+}
+
+fn file_name(key: &Hash) -> String {
+    key.to_hex()[..40].to_owned()
 }
 
 impl Cache {
     /// Opens the cache, making it if need be.
     pub(crate) fn open(settings: &Settings) -> Result<Self> {
         let root = settings.cache_dir.as_ref().context("neither HOME nor CUDALD_CACHE_DIR is set")?;
-        // Linkers write its path into dependency files, each in its own way unless it is canonical.
-        let dir = |name| {
-            let dir = private_dir(root, name).and_then(fs::canonicalize);
-            dir.with_context(|| format!("cannot use the cache {}", show(root)))
-        };
-        Ok(Self { dir: dir(DIRECTORY)?, intermediates: dir(INTERMEDIATES)?, limit: settings.cache_size })
+        let dir = |name| private_dir(root, name).with_context(|| format!("cannot use the cache {}", show(root)));
+        Ok(Self { entries: dir(ENTRIES)?, intermediates: dir(INTERMEDIATES)?, limit: settings.cache_size })
     }
 
     /// The sole right to the intermediate result for `key`. This waits while another link has it.
     pub(crate) fn claim(&self, key: &Hash) -> Option<Claim> {
-        Claim::new(self.intermediates.join(&key.to_hex()[..40]), key, self.limit)
+        Claim::new(self.intermediates.join(file_name(key)), key, self.limit)
     }
 
-    /// As [`Self::get`], but waits for a link that is making the entry. On a miss, others wait
-    /// until the claim is dropped.
-    pub(crate) fn get_or_claim(&self, key: &Hash) -> Result<Entry, Option<Claim>> {
-        if let Some(entry) = self.verified(key) {
-            self.count([1, 0]);
-            return Ok(entry);
+    /// As [`Self::claim`], for a finished object.
+    pub(crate) fn entry(&self, key: &Hash) -> Option<Entry<'_>> {
+        Some(Entry { cache: self, path: self.entries.join(file_name(key) + ".o"), record: self.claim(key)? })
+    }
+
+    /// The object for `key`, if there is a sound one.
+    pub(crate) fn get(&self, key: &Hash) -> Option<Stored> {
+        Some(Stored(self.entry(key)?.read()?.0))
+    }
+
+    /// Stores `object`, if it fits.
+    pub(crate) fn put(&self, key: &Hash, object: &[u8]) {
+        if let Some(mut entry) = self.entry(key) {
+            entry.write(object, &[]);
         }
-        let claim = self.claim(key);
-        self.get(key).ok_or(claim)
     }
 
-    /// The entry for `key`, if there is a sound one.
-    pub(crate) fn get(&self, key: &Hash) -> Option<Entry> {
-        let entry = self.verified(key);
-        self.count(if entry.is_some() { [1, 0] } else { [0, 1] });
-        entry
+    /// Storing an intermediate result evicts nothing, so this must follow unless [`Entry::write`] does.
+    pub(crate) fn trim(&self) {
+        self.shrink_to(self.limit);
     }
 
-    fn path(&self, key: &Hash) -> PathBuf {
-        self.dir.join(format!("{}.o", &key.to_hex()[..40]))
-    }
-
-    fn verified(&self, key: &Hash) -> Option<Entry> {
-        let path = self.path(key);
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let lock = OpenOptions::new().read(true).custom_flags(flags).open(&path).ok()?;
-        lock.lock_shared().ok()?;
-        let meta = lock.metadata().ok()?;
-        // It may have been evicted between the open and the lock.
-        if meta.uid() != user_id() || !is_at(&meta, &path) {
-            return None;
-        }
-        let file = formats::File::open(&path).ok()?;
-        let (object, sum) = file.data().split_last_chunk::<CHECKSUM_SIZE>()?;
-        (checksum(key, object) == *sum).then_some(())?;
-        let _ = lock.set_modified(SystemTime::now());
-        Some(Entry { path, lock })
-    }
-
-    /// Stores `object`. `None` if it does not fit or cannot be written.
-    pub(crate) fn put(&self, key: &Hash, object: &[u8]) -> Option<Entry> {
-        let room = self.limit.checked_sub((object.len() + CHECKSUM_SIZE) as u64);
-        self.shrink_to(room.unwrap_or(self.limit));
-        room?;
-        let mut file = None;
-        let unfinished = Temporary::new(|| {
-            let (made, path) = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.dir)?.keep()?;
-            file = Some(made);
-            Ok(path)
-        });
-        let (unfinished, mut lock) = (unfinished.ok()?, file?);
-        lock.lock_shared().ok()?;
-        lock.write_all(object).ok()?;
-        lock.write_all(checksum(key, object).as_bytes()).ok()?;
-        let path = self.path(key);
-        // A sound entry that got there first may be in use, so it is never replaced.
-        if fs::hard_link(unfinished.path(), &path).is_err() {
-            if let Some(entry) = self.verified(key) {
-                return Some(entry);
-            }
-            fs::rename(unfinished.path(), &path).ok()?;
-        }
-        Some(Entry { path, lock })
-    }
-
-    /// Evicts the least recently used files that no link is using.
-    pub(crate) fn shrink_to(&self, limit: u64) {
+    /// Evicts the least recently used files that no link has claimed.
+    fn shrink_to(&self, limit: u64) {
         let least_charge = LEAST_CHARGE.min(self.limit / 1000);
-        let entries = self.entries().into_iter().map(|file| (file, 0));
-        let files = entries.chain(self.intermediate_files().map(|file| (file, least_charge)));
-        let mut files: Vec<_> =
-            files.map(|((path, meta), least)| (meta.modified().ok(), path, meta.len().max(least))).collect();
+        let mut files = Vec::new();
+        for (dir, least) in [(&self.entries, 0), (&self.intermediates, least_charge)] {
+            files.extend(results_in(dir).map(|(path, meta)| (meta.modified().ok(), path, meta.len().max(least))));
+        }
         files.sort_unstable();
         let mut total: u64 = files.iter().map(|(_, _, size)| size).sum();
         for (_, path, size) in files {
@@ -178,64 +163,60 @@ impl Cache {
         }
     }
 
-    /// Storing an intermediate result evicts nothing, so this must follow unless [`Self::put`] does.
-    pub(crate) fn trim(&self) {
-        self.shrink_to(self.limit);
-    }
-
-    /// Removes all that no link is using, and zeroes the counters.
+    /// Removes all that no link has claimed, and zeroes the counters.
     pub(crate) fn clear(&self) {
-        for (path, _) in files_in(&self.dir).chain(files_in(&self.intermediates)) {
+        for (path, _) in results_in(&self.entries).chain(results_in(&self.intermediates)) {
             remove_unless_locked(&path);
         }
-    }
-
-    fn intermediate_files(&self) -> impl Iterator<Item = (PathBuf, Metadata)> {
-        files_in(&self.intermediates).filter(|(_, meta)| meta.is_file())
-    }
-
-    /// Lists the entries, and sweeps away abandoned files on the way.
-    fn entries(&self) -> Vec<(PathBuf, Metadata)> {
-        let mut files: Vec<_> = files_in(&self.dir).collect();
-        files.retain(|(path, meta)| {
-            let age = meta.modified().ok().and_then(|time| time.elapsed().ok());
-            if crate::base::text::base_name(path).starts_with(UNFINISHED.as_bytes()) && age > Some(ABANDONED) {
-                remove_unless_locked(path);
-            }
-            meta.is_file() && path.extension().is_some_and(|extension| extension == "o")
-        });
-        files
+        let _ = fs::remove_file(self.entries.join(COUNTERS));
     }
 
     pub(crate) fn statistics(&self) -> Statistics {
-        let entries = self.entries();
-        let [hits, misses] = self.count([0, 0]).unwrap_or_default();
+        let [hits, misses, saved] = self.count([0; 3]).unwrap_or_default();
         Statistics {
-            entries: entries.len(),
-            bytes: entries.into_iter().chain(self.intermediate_files()).map(|(_, meta)| meta.len()).sum(),
+            entries: results_in(&self.entries).count(),
+            bytes: results_in(&self.entries).chain(results_in(&self.intermediates)).map(|(_, meta)| meta.len()).sum(),
             limit: self.limit,
             hits,
             misses,
+            saved: Duration::from_micros(saved),
         }
     }
 
-    /// Adds to the numbers of hits and misses, and returns them.
-    fn count(&self, increments: [u64; 2]) -> Option<[u64; 2]> {
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).create(true).truncate(false).mode(0o600);
-        let file = options.open(self.dir.join(COUNTERS)).ok()?;
-        file.lock().ok()?;
-        let mut stored = [[0; 8]; 2];
-        let _ = file.read_exact_at(stored.as_flattened_mut(), 0);
-        let counts = [0, 1].map(|i| u64::from_le_bytes(stored[i]).saturating_add(increments[i]));
+    /// Adds to the time that the cache has saved.
+    pub(crate) fn count_saved(&self, time: Duration) {
+        self.count([0, 0, time.as_micros() as u64]);
+    }
+
+    /// Adds to the counters, and returns them.
+    fn count(&self, increments: [u64; 3]) -> Option<[u64; 3]> {
+        let file = open_locked(&self.entries.join(COUNTERS))?;
+        let mut stored = [[0; 8]; 3];
+        file.read_at(stored.as_flattened_mut(), 0).ok()?;
+        let counts = [0, 1, 2].map(|i| u64::from_le_bytes(stored[i]).saturating_add(increments[i]));
         file.write_all_at(counts.map(u64::to_le_bytes).as_flattened(), 0).ok()?;
         Some(counts)
     }
 }
 
-fn files_in(dir: &Path) -> impl Iterator<Item = (PathBuf, Metadata)> {
-    let files = dir.read_dir().into_iter().flatten().flatten();
-    files.filter_map(|file| Some((file.path(), file.metadata().ok()?)))
+fn results_in(dir: &Path) -> impl Iterator<Item = (PathBuf, Metadata)> + use<> {
+    let files = dir.read_dir().into_iter().flatten().flatten().filter(|file| file.file_name() != COUNTERS);
+    files.filter_map(|file| Some((file.path(), file.metadata().ok()?))).filter(|(_, meta)| meta.is_file())
+}
+
+/// Makes the file if need be, and waits for any other holder.
+fn open_locked(path: &Path) -> Option<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(true).truncate(false).mode(0o600);
+    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    loop {
+        let file = options.open(path).ok()?;
+        file.lock().ok()?;
+        // The last holder may have removed it.
+        if is_at(&file.metadata().ok().filter(Metadata::is_file)?, path) {
+            return Some(file);
+        }
+    }
 }
 
 fn is_at(meta: &Metadata, path: &Path) -> bool {

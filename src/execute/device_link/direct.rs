@@ -48,7 +48,9 @@ pub(super) fn link(site: &Site, expected: &[&[u8]], evidence: &mut Evidence) -> 
         early_stubs.into_iter().flatten().next().filter(|_| guess.as_ref() == Some(modules)).transpose()?;
     let fatbin_file = site.own_file("linked.fatbin");
     let container = Container::of(&commands.fatbinary, site.cwd).filter(|_| site.toolkit.version.is_tested());
-    let pack = || site.run_ok(&replace(&commands.fatbinary, EMBEDDED, "--create=", &fatbin_file));
+    let mut fatbinary = commands.fatbinary.clone();
+    fatbinary.retain(|word| !word.as_encoded_bytes().starts_with(b"--create="));
+    let pack = || site.run_ok(&replace(&fatbinary, EMBEDDED, "--create=", &fatbin_file));
     let results = workers.map(2, |task| match task {
         0 if container.is_none() => pack().map(|_| None),
         1 if early_stub.is_none() => stub::for_modules(site, modules).map(Some),

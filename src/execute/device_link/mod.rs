@@ -1,36 +1,38 @@
 //! Carrying out a [`DeviceJob`]: from the cache, by the direct engine, or by `nvcc -dlink`.
 
+mod clock;
 mod container;
+mod deliver;
 mod direct;
 mod embed;
 mod key;
 mod messages;
 mod nvlink;
 mod progress;
-mod shortcut;
 mod site;
 mod stub;
 mod thin;
 mod verify;
 
+pub(crate) use deliver::deliver;
 pub(super) use thin::as_rewrite;
 
-use super::builder::{BuildError, Builder, Made};
+use super::builder::{BuildError, Made};
 use super::cache::Cache;
 use super::steps;
-use crate::base::settings::Engine;
+use crate::base::settings::{Engine, Settings};
 use crate::base::text::{path, prefixed, show};
 use crate::device::objects;
 use crate::host::process;
 use crate::plan::recipe::OUTPUT;
 use crate::plan::{DeviceJob, Evidence, Origin, Recipe, Request, Step};
 use crate::toolkit::listing::{Commands, Listing};
-use crate::toolkit::profile::NVCC_VARIABLES;
+use crate::toolkit::nvcc;
 use anyhow::{Context, Result, ensure};
+use clock::Clock;
 use key::Key;
 use messages::failure;
 use progress::Progress;
-use shortcut::Shortcut;
 use site::{Linked, Site};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -39,11 +41,12 @@ use std::path::Path;
 use std::process::Command;
 
 /// Makes the device link in `dir`, or finds it in the cache.
-pub(super) fn make(job: &DeviceJob, dir: &Path, builder: &mut Builder) -> Result<Made, BuildError> {
-    let engine = builder.settings.engine;
-    let is_thin = builder.settings.thin_lto && engine == Engine::Direct && thin::applies_to(job);
+pub(super) fn make(job: &DeviceJob, dir: &Path, settings: &Settings) -> Result<Made, BuildError> {
+    let engine = settings.engine;
+    let is_thin = settings.thin_lto && engine == Engine::Direct && thin::applies_to(job);
     progress::watch(|progress| {
-        DeviceLink { job, dir, engine, is_thin, progress, evidence: Evidence::new() }.make(builder)
+        DeviceLink { job, dir, engine, is_thin, progress, clock: &Clock::start(), evidence: Evidence::new() }
+            .make(settings)
     })
 }
 
@@ -54,48 +57,49 @@ struct DeviceLink<'j, 'a> {
     engine: Engine,
     is_thin: bool,
     progress: &'j Progress,
+    clock: &'j Clock,
     evidence: Evidence,
 }
 
 impl<'a> DeviceLink<'_, 'a> {
-    fn make(mut self, builder: &mut Builder) -> Result<Made, BuildError> {
-        let cache = Key::of(self.job, self.engine, self.is_thin)?.and_then(|key| {
-            let cache = builder.cache().inspect_err(|reason| self.note_cache(format!("{reason:#}")));
-            Some((cache.ok()?, key))
-        });
+    fn make(mut self, settings: &Settings) -> Result<Made, BuildError> {
+        let path = self.dir.join(OUTPUT);
+        let key = Key::of(self.job, self.engine, self.is_thin)?;
+        let cache = key.and_then(|_| open_cache(settings).inspect_err(|why| self.note_cache(format!("{why:#}"))).ok());
         self.progress.begin("waiting for another link of the same code", 0);
-        let claim = match cache.as_ref().map(|(cache, key)| (cache.get_or_claim(key), cache, key)) {
-            Some((Ok(entry), cache, key)) => {
+        let mut entry = cache.as_ref().zip(key).and_then(|(cache, key)| cache.entry(&key));
+        if let (Some(cache), Some(entry)) = (&cache, &mut entry) {
+            if let Some((object, note)) = entry.read() {
+                self.evidence = serde_json::from_slice(&note).unwrap_or_default();
+                self.evidence.remove("cubins_reused");
+                thin::note_all_reused(&mut self.evidence);
                 self.note_cache("hit".into());
-                if self.is_thin {
-                    self.evidence.extend(cache.claim(key).and_then(thin::recall).unwrap_or_default());
-                }
-                return Ok(Made { path: builder.hold(entry), evidence: self.evidence, messages: Vec::new() });
+                fs::hard_link(entry.path(), &path).or_else(|_| steps::write(&path, object.data()))?;
+                cache.count_saved(self.clock.report(&mut self.evidence));
+                return Ok(Made { path, evidence: self.evidence, messages: Vec::new() });
             }
-            Some((Err(claim), ..)) => {
-                self.note_cache("miss".into());
-                claim
-            }
-            None => None,
-        };
-
-        let linked = self.link(cache.as_ref().map(|(cache, _)| cache));
-        let entry = cache.as_ref().and_then(|(cache, key)| match &linked {
-            // The cache would swallow nvlink's messages next time, so such a result stays out of it.
-            Ok((object, messages)) if messages.is_empty() => cache.put(key, object),
-            _ => {
-                cache.trim();
-                None
-            }
-        });
-        let (object, messages) = linked?;
-        if let Some(claim) = claim.filter(|_| self.is_thin && entry.is_some()) {
-            thin::remember(claim, &self.evidence);
+            self.note_cache("miss".into());
         }
-        let path = match entry {
-            Some(entry) => builder.hold(entry),
-            None => steps::write(&self.dir.join(OUTPUT), &object).map(|()| self.dir.join(OUTPUT))?,
+
+        let linked = self.link(cache.as_ref());
+        let saved = self.clock.report(&mut self.evidence);
+        let stored = match (&linked, &mut entry) {
+            // The cache would swallow nvlink's messages next time, so such a result stays out of it.
+            (Ok((object, messages)), Some(entry)) if messages.is_empty() => {
+                entry.write(object, serde_json::Value::from(self.evidence.clone()).to_string().as_bytes())
+            }
+            _ => None,
         };
+        if let Some(cache) = &cache {
+            cache.count_saved(saved);
+            if stored.is_none() {
+                cache.trim();
+            }
+        }
+        let (object, messages) = linked?;
+        if stored.is_none_or(|stored| fs::hard_link(stored, &path).is_err()) {
+            steps::write(&path, &object)?;
+        }
         Ok(Made { path, evidence: self.evidence, messages })
     }
 
@@ -126,14 +130,15 @@ impl<'a> DeviceLink<'_, 'a> {
         let call = job.nvcc_call(recipe)?;
         call.staging.iter().try_for_each(|step| steps::run(step, dir))?;
         let nvcc = || nvcc_in(dir, &call.command);
+        let nvcc_with = |options: &[std::ffi::OsString]| {
+            let mut command = nvcc();
+            command.args(options);
+            command
+        };
         let commands = || {
-            let shortcut = Shortcut { job, recipe, host_compiler: &call.compiler };
-            if shortcut.is_known() {
-                return shortcut.commands();
-            }
-            let listing = Listing::parse(&process::capture(nvcc().arg("-dryrun"))?.stderr);
+            let listing = Listing::ask(nvcc_with, dir, ".".as_ref()).context("nvcc -dryrun fails")?;
             let commands = listing.device_link().filter(|(_, rest)| rest.is_empty());
-            Ok(commands.context("nvcc would run other steps than nvlink, fatbinary and the host compiler")?.0)
+            anyhow::Ok(commands.context("nvcc would run other steps than nvlink, fatbinary and the host compiler")?.0)
         };
         let result = self.check_direct().and_then(|()| {
             let commands = supply_libnvvm(job, commands()?, dir, dir)?;
@@ -168,7 +173,15 @@ impl<'a> DeviceLink<'_, 'a> {
 
     /// Whatever goes wrong with the parts, the whole link has the last word.
     fn link_directly(&mut self, commands: &Commands, cwd: &Path, cache: Option<&Cache>) -> Result<Linked> {
-        let site = Site { toolkit: self.job.toolkit, commands, cwd, dir: self.dir, cache, progress: self.progress };
+        let site = Site {
+            toolkit: self.job.toolkit,
+            commands,
+            cwd,
+            dir: self.dir,
+            cache,
+            progress: self.progress,
+            clock: self.clock,
+        };
         if self.is_thin {
             match thin::link(&site, self.job, &mut self.evidence) {
                 Ok(linked) => return Ok(linked),
@@ -177,6 +190,11 @@ impl<'a> DeviceLink<'_, 'a> {
         }
         direct::link(&site, &ids(self.job), &mut self.evidence)
     }
+}
+
+fn open_cache(settings: &Settings) -> Result<Cache> {
+    ensure!(!settings.dry_run, "not used in a dry run");
+    Cache::open(settings)
 }
 
 fn ids<'a>(job: &DeviceJob<'a>) -> Vec<&'a [u8]> {
@@ -206,11 +224,8 @@ fn supply_libnvvm(job: &DeviceJob, mut commands: Commands, cwd: &Path, dir: &Pat
 }
 
 fn nvcc_in(dir: &Path, words: &[std::ffi::OsString]) -> Command {
-    let mut command = process::helper(&dir.join(&words[0]));
+    let mut command = nvcc::command(&dir.join(&words[0]));
     command.arg0(&words[0]).args(&words[1..]).current_dir(dir).env("TMPDIR", ".");
-    for name in NVCC_VARIABLES {
-        command.env_remove(name);
-    }
     command
 }
 

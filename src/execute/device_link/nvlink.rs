@@ -1,5 +1,6 @@
 //! One run of nvlink, whose cubin the cache keeps.
 
+use super::clock::Run;
 use super::key::{Key, Selection};
 use super::site::{Site, replace, value_of};
 use crate::base::text::show;
@@ -10,6 +11,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 pub(super) const MODULE_LIST: &str = "--register-link-binaries=";
 /// nvcc passes it when there are several architectures.
@@ -68,11 +70,14 @@ impl Nvlink {
     fn reuse_or_run(&self, site: &Site) -> Result<Outcome> {
         let output = output_of(&self.words)?;
         let reports_arch = [u8::from(self.words.iter().any(|word| word == REPORT_ARCH))];
+        let target = selection_of(&self.words).map(|selection| selection.target);
+        let count = |time, is_reused| target.map(|target| site.clock.add(Run { target, time, is_reused }));
         let mut claim = site.cache.zip(self.key).and_then(|(cache, key)| cache.claim(&key));
-        if let Some([cubin, modules, messages, reported_arch]) = claim.as_mut().and_then(|claim| claim.read())
+        if let Some([cubin, modules, messages, reported_arch, time]) = claim.as_mut().and_then(|claim| claim.read())
             && (reported_arch == reports_arch || messages.is_empty() && !records_options(&cubin))
         {
             tracing::debug!("cache: reusing {}", show(output));
+            count(Duration::from_micros(time.try_into().map_or(0, u64::from_le_bytes)), true);
             fs::write(site.cwd.join(output), cubin)?;
             return Ok(Outcome { succeeded: true, messages, modules, is_reused: true });
         }
@@ -80,13 +85,16 @@ impl Nvlink {
         // nvlink leaves an existing list alone, so each run gets a file of its own.
         let list = output.with_extension("modules");
         let _ = fs::remove_file(site.cwd.join(&list));
+        let start = Instant::now();
         let run = site.run(&replace(&self.words, MODULE_LIST, MODULE_LIST, &list))?;
+        let time = start.elapsed();
+        count(time, false);
         let (succeeded, messages) = (run.status.success(), [run.stdout, run.stderr].concat());
         let has_list = succeeded && value_of(&self.words, MODULE_LIST).is_ok();
         let modules = if has_list { fs::read(site.cwd.join(list))? } else { Vec::new() };
-        if let Some(claim) = claim.filter(|_| succeeded) {
+        if succeeded && let Some(mut claim) = claim {
             let cubin = crate::formats::File::open(&site.cwd.join(output))?;
-            claim.write(&[cubin.data(), &modules, &messages, &reports_arch]);
+            claim.write(&[cubin.data(), &modules, &messages, &reports_arch, &(time.as_micros() as u64).to_le_bytes()]);
         }
         Ok(Outcome { succeeded, messages, modules, is_reused: false })
     }

@@ -1,6 +1,7 @@
 //! Where the commands of a device link run, and how their words are read and changed.
 
 use super::super::cache::Cache;
+use super::clock::Clock;
 use super::progress::Progress;
 use crate::base::text::{os, path, prefixed, show};
 use crate::host::process;
@@ -29,6 +30,7 @@ pub(super) struct Site<'a> {
     pub dir: &'a Path,
     pub cache: Option<&'a Cache>,
     pub progress: &'a Progress,
+    pub clock: &'a Clock,
 }
 
 impl Site<'_> {

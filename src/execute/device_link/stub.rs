@@ -65,7 +65,7 @@ pub(super) fn reuse_or_compile(
     // Its warnings could be about what cudald has changed.
     ensure!(site.run_ok(&prepare()?)?.stderr.is_empty(), "the host compiler warns of the registration stub");
     let object = fs::read(site.cwd.join(site.commands.output()))?;
-    if let Some(claim) = claim {
+    if let Some(mut claim) = claim {
         claim.write(&[&object]);
     }
     Ok(object)

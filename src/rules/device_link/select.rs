@@ -7,6 +7,7 @@ use crate::base::text::demangle;
 use crate::device::Module;
 use crate::device::libraries::WRAPPER_PREFIX;
 use crate::device::module::is_device_runtime;
+use crate::device::pull::{Spare, pull};
 use crate::device::symbols::{Names, is_built_in};
 use crate::facts::Context;
 use crate::facts::survey::{DeviceLink, Survey, spare_modules};
@@ -123,26 +124,15 @@ impl<'a> Selection<'a> {
         if wanted.is_empty() {
             return false;
         }
-        let mut definers = foldhash::HashMap::default();
-        let mut taken = HashSet::default();
-        for module in self.modules.iter().chain(&spare) {
-            for symbol in module.symbols().unique.iter().chain(&module.symbols().shareable) {
-                definers.entry(symbol).or_insert(module);
-            }
-        }
-        taken.extend(self.modules.iter().map(|module| module.id));
+        let mut ids: HashSet<_> = self.modules.iter().map(|module| module.id).collect();
+        let candidates = spare.iter().map(|module| Spare {
+            symbols: module.symbols(),
+            needs: needs_of(module, failures).collect(),
+            together: (!module.elf.is_relocatable()).then_some(module.source),
+        });
+        let pulled = pull(&wanted, self.modules.iter().map(Module::symbols), &Vec::from_iter(candidates));
         let before = self.device_only.len();
-        let mut pending: Vec<_> = wanted.iter().collect();
-        while let Some(symbol) = pending.pop() {
-            if let Some(&module) = definers.get(symbol).filter(|module| taken.insert(module.id)) {
-                let in_library = spare.iter().take_while(|_| !module.elf.is_relocatable());
-                let siblings = in_library.filter(|other| other.source.is(&module.source) && taken.insert(other.id));
-                for module in std::iter::once(module).chain(siblings) {
-                    pending.extend(needs_of(module, failures));
-                    self.device_only.push(module.clone());
-                }
-            }
-        }
+        self.device_only.extend(pulled.into_iter().map(|index| spare[index].clone()).filter(|it| ids.insert(it.id)));
         self.device_only.len() > before
     }
 

@@ -8,6 +8,7 @@ use crate::device::module::common_targets_in;
 use crate::facts::Context;
 use crate::toolkit::Toolkit;
 use crate::toolkit::discovery::FROM_LINE;
+use disjoint::DisjointSet;
 use foldhash::HashMap;
 
 fn targets_in(release: Version, modules: &[Module]) -> Vec<Arch> {
@@ -46,29 +47,17 @@ fn connected<'a>(context: &Context, modules: &[Module<'a>]) -> Vec<Vec<Module<'a
         let symbols = module.symbols();
         owners.extend(symbols.unique.iter().chain(&symbols.shareable).map(|it| (it.as_slice(), index)));
     }
-    let mut leaders: Vec<_> = (0..modules.len()).collect();
-    let leader = |leaders: &[usize], mut index: usize| {
-        while leaders[index] != index {
-            index = leaders[index];
-        }
-        index
-    };
+    let mut groups = DisjointSet::with_len(modules.len());
     let mut first_outside_user = None;
     for (index, module) in modules.iter().enumerate() {
         for symbol in needs_of(module, context.failures).chain(&module.symbols().unique) {
             // What no module defines is cudadevrt's, which only one device link can have.
             let owner = owners.get(symbol.as_slice()).copied();
             let owner = owner.unwrap_or_else(|| *first_outside_user.get_or_insert(index));
-            let (a, b) = (leader(&leaders, index), leader(&leaders, owner));
-            leaders[a.max(b)] = a.min(b);
+            groups.join(index, owner);
         }
     }
-    let mut groups = vec![Vec::new(); modules.len()];
-    for (index, module) in modules.iter().enumerate() {
-        groups[leader(&leaders, index)].push(module.clone());
-    }
-    groups.retain(|group| !group.is_empty());
-    groups
+    groups.sets().into_iter().map(|group| group.into_iter().map(|index| modules[index].clone()).collect()).collect()
 }
 
 /// A toolkit and the targets that it links, then those that it no longer does.

@@ -5,7 +5,8 @@ use super::lost;
 use crate::base::Diagnostic;
 use crate::device::libraries;
 use crate::device::offload::ClangModule;
-use crate::device::symbols::{DeviceSymbols, Names, is_built_in};
+use crate::device::pull::{Spare, pull};
+use crate::device::symbols::{DeviceSymbols, is_built_in};
 use crate::facts::Context;
 use crate::facts::survey::spare_modules;
 use crate::formats::offload::{IMAGES, Producer, entries};
@@ -49,77 +50,55 @@ pub(super) fn select<'a>(context: &Context<'a, '_>) -> Result<Vec<Taken<'a>>, Di
     if !has_entries && present.is_empty() {
         return Ok(Vec::new());
     }
-    let mut closure = Closure::default();
-    present.iter().for_each(|module| closure.add(module.symbols()));
+    let mut symbols: Vec<_> = present.iter().map(|module| module.symbols()).collect();
     // LTO code shows its needs only when nvlink complains.
-    closure.wanted.extend(context.failures.iter().flat_map(|failure| &failure.undefined).map(|(name, _)| name.clone()));
-    closure.wanted.retain(|name| !closure.defined.contains(name));
+    let reported = context.failures.iter().flat_map(|failure| &failure.undefined).map(|(name, _)| name);
+    let wanted = lacking(&symbols, reported.clone());
     let of_taken: Vec<_> = taken.iter().map(|it| it.module.symbols()).collect();
-    if !has_entries && !of_taken.iter().any(|symbols| closure.wants(symbols)) {
-        // They may yet be needed by a member, so they go back among the candidates.
-        let idle = std::mem::take(&mut taken);
-        closure.pull(context, idle, &ids, &mut taken);
-        return Ok(taken);
+    // Modules that nothing needs so far go back among the candidates, since a member may need them.
+    let is_idle = !has_entries && !of_taken.iter().any(|it| wanted.iter().any(|name| it.defines(name)));
+    let mut candidates = Vec::new();
+    if is_idle {
+        candidates.append(&mut taken);
+    } else {
+        symbols.extend(&of_taken);
     }
-    of_taken.iter().for_each(|symbols| closure.add(symbols));
-    closure.pull(context, Vec::new(), &ids, &mut taken);
+    let wanted = lacking(&symbols, reported);
+    if !wanted.is_empty() {
+        candidates.extend(spare_modules_of_clang(link).filter(|it| !ids.contains(it.module.id.as_bytes())));
+        taken.extend(needed_of(candidates, context, wanted, symbols));
+    }
     Ok(taken)
 }
 
-/// The device symbols of a growing set of modules.
-#[derive(Default)]
-struct Closure {
-    defined: Names,
-    wanted: Names,
+fn needs_of(symbols: &DeviceSymbols) -> impl Iterator<Item = &Vec<u8>> {
+    symbols.undefined.iter().filter(|name| !is_built_in(name))
 }
 
-impl Closure {
-    fn add(&mut self, symbols: &DeviceSymbols) {
-        for name in symbols.unique.iter().chain(&symbols.shareable) {
-            self.wanted.remove(name);
-            self.defined.insert(name.clone());
-        }
-        let needs = symbols.undefined.iter().filter(|name| !self.defined.contains(*name) && !is_built_in(name));
-        self.wanted.extend(needs.cloned());
-    }
+/// What `modules` need and do not define, with the like of `more`.
+fn lacking<'s>(modules: &[&'s DeviceSymbols], more: impl Iterator<Item = &'s Vec<u8>>) -> Vec<&'s Vec<u8>> {
+    let defined: HashSet<_> = modules.iter().flat_map(|it| it.unique.iter().chain(&it.shareable)).collect();
+    modules.iter().flat_map(|it| needs_of(it)).chain(more).filter(|name| !defined.contains(name)).collect()
+}
 
-    fn wants(&self, symbols: &DeviceSymbols) -> bool {
-        self.wanted.iter().any(|name| symbols.defines(name))
+/// The `candidates` that `wanted` leads to. nvcc's spare modules are for `device-link` to take, but their needs count.
+fn needed_of<'a>(
+    candidates: Vec<Taken<'a>>,
+    context: &Context<'a, '_>,
+    wanted: Vec<&Vec<u8>>,
+    present: Vec<&DeviceSymbols>,
+) -> Vec<Taken<'a>> {
+    if candidates.is_empty() {
+        return candidates;
     }
-
-    /// Moves to `taken` each of `idle` and of clang's spare modules that defines a wanted symbol.
-    /// nvcc's spare modules are for `device-link` to take, but their needs count here.
-    fn pull<'a>(
-        &mut self,
-        context: &Context<'a, '_>,
-        idle: Vec<Taken<'a>>,
-        known: &HashSet<Vec<u8>>,
-        taken: &mut Vec<Taken<'a>>,
-    ) {
-        if self.wanted.is_empty() {
-            return;
-        }
-        let spare = spare_modules_of_clang(context.link).filter(|it| !known.contains(it.module.id.as_bytes()));
-        let mut of_clang: Vec<_> = idle.into_iter().chain(spare).map(|it| (it.module.symbols(), it)).collect();
-        if of_clang.is_empty() {
-            return;
-        }
-        let mut of_nvcc = spare_modules(context.link, context.survey());
-        while !self.wanted.is_empty() {
-            if let Some(index) = of_nvcc.iter().position(|module| self.wants(module.symbols())) {
-                self.add(of_nvcc.remove(index).symbols());
-            } else if let Some(index) = of_clang.iter().position(|(symbols, _)| self.wants(symbols)) {
-                // The modules of one object share its entries.
-                let source = of_clang[index].1.module.source;
-                for (symbols, module) in of_clang.extract_if(.., |(_, it)| it.module.source.is(&source)) {
-                    self.add(&symbols);
-                    taken.push(module);
-                }
-            } else {
-                break;
-            }
-        }
-    }
+    let of_nvcc = spare_modules(context.link, context.survey());
+    let symbols: Vec<_> = candidates.iter().map(|it| it.module.symbols()).collect();
+    // The modules of one of clang's objects share its entries.
+    let of_clang = symbols.iter().zip(candidates.iter().map(|it| Some(it.module.source)));
+    let all = of_nvcc.iter().map(|module| (module.symbols(), None)).chain(of_clang);
+    let spare = all.map(|(symbols, together)| Spare { symbols, needs: needs_of(symbols).collect(), together });
+    let pulled: HashSet<_> = pull(wanted, present, &Vec::from_iter(spare)).into_iter().collect();
+    candidates.into_iter().zip(of_nvcc.len()..).filter(|(_, index)| pulled.contains(index)).map(|(it, _)| it).collect()
 }
 
 /// The modules in archives and `--start-lib` groups. One with device functions alone has no host

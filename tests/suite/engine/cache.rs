@@ -11,7 +11,7 @@ pub fn tests() -> Vec<Test> {
         output_does_not_depend_on_the_cache,
         damaged_entries_are_made_again,
         least_recently_used_goes_first: "full",
-        an_entry_in_use_stays,
+        deleting_the_cache_breaks_no_link,
         unusable_cache_or_log: "full",
         full_disk,
         other_users_files_are_not_used: "full",
@@ -104,17 +104,15 @@ fn least_recently_used_goes_first(t: &Bench) {
     t.ok("cudald cache").says("entries    2");
 }
 
-/// The linker here empties the cache before it opens its inputs.
-fn an_entry_in_use_stays(t: &Bench) {
+/// The linker here deletes the cached files before it opens its inputs.
+fn deleting_the_cache_breaks_no_link(t: &Bench) {
     vendor(t);
-    t.write(
-        "slow/ld",
-        "#!/bin/sh\ncase $* in *device-links*) cudald cache clear >/dev/null; esac; exec /usr/bin/ld \"$@\"",
-    );
+    t.write("slow/ld", "#!/bin/sh\ncase $* in *dlink.o*) rm -r ~/.cache/cudald/*-1; esac; exec /usr/bin/ld \"$@\"");
     t.ok("chmod +x slow/ld");
     for expected in ["miss", "hit"] {
-        assert_eq!(outcome(t, &format!("{LINK} -Bslow -o app")), expected);
+        assert_eq!(outcome(t, &format!("{LINK} -Bslow -o app; [ ! -e {ENTRIES} ]")), expected);
         t.load("app").expect("answer", "sm_80");
+        t.ok(LINK);
     }
 }
 
@@ -231,7 +229,7 @@ fn a_library_and_a_program_share_cubins(t: &Bench) {
 fn cubins_count_towards_the_limit(t: &Bench) {
     vendor(t);
     let files = "ls ~/.cache/cudald/intermediates-1 | wc -l";
-    assert_eq!(t.ok(&format!("{LINK}; {files}")).stdout, "2\n", "a cubin and a stub");
+    assert_eq!(t.ok(&format!("{LINK}; {files}")).stdout, "3\n", "a cubin, a stub and a record");
     assert_eq!(t.ok(&format!("rm {ENTRIES}/*.o; CUDALD_CACHE_SIZE=1 {LINK}; {files}")).stdout, "0\n");
     assert_eq!(t.ok(&format!("{LINK}; cudald cache clear > /dev/null; {files}")).stdout, "0\n");
 }

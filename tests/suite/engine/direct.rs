@@ -2,9 +2,9 @@
 
 use crate::harness::samples::{mains, toolkit_with, vendor};
 use crate::harness::{Bench, Test, full_only, on_each_toolkit, test, tests};
+use cudald::testing::Elf;
 use cudald::testing::fatbin::Fatbin;
 use cudald::testing::module::{LINKED_CODE, module_ids};
-use cudald::testing::{Elf, Profile};
 
 pub fn tests() -> Vec<Test> {
     let mut all = tests![
@@ -22,7 +22,6 @@ pub fn tests() -> Vec<Test> {
     }
     all.extend(full_only(on_each_toolkit("same::every_architecture", every_architecture)));
     all.extend(full_only(on_each_toolkit("same::large_cubins", large_cubins)));
-    all.extend(on_each_toolkit("profile_reads_as_by_nvcc", profile_reads_as_by_nvcc));
     let family = "-gencode=arch=compute_100f,code=sm_100f";
     all.push(test("same::family", move |t| compare(t, "answer twice", family)).needs("conda-13.2"));
     all
@@ -89,16 +88,6 @@ fn large_cubins(t: &Bench) {
             format!("__device__ int table[{ints}] = {{2}}; __device__ int twice(int x) {{ return table[x]; }}");
         t.nvcc_text("large", &source, "-dc -gencode=arch=compute_80,code=sm_80");
         compare_compiled(t, "answer large", "-arch=sm_80");
-    }
-}
-
-fn profile_reads_as_by_nvcc(t: &Bench) {
-    let bin = t.cuda.root.join("bin");
-    let listing = std::process::Command::new(bin.join("nvcc")).args(["-v", "profile"]).output().unwrap().stderr;
-    let (ours, theirs) = (Profile::read(&bin).unwrap(), Profile::from_listing(&listing));
-    for name in ["_HERE_", "PATH", "LD_LIBRARY_PATH", "INCLUDES", "LIBRARIES", "NVVMIR_LIBRARY_DIR"] {
-        let value = |profile: &Profile| String::from_utf8_lossy(profile.get(name).unwrap().trim_ascii()).into_owned();
-        assert_eq!(value(&ours), value(&theirs), "{name}");
     }
 }
 

@@ -184,7 +184,7 @@ impl Probe {
         let ptx = fs::read(site.cwd.join(&self.output)).context("nvlink printed no PTX")?;
         let _ = fs::remove_file(site.cwd.join(&self.output));
         let summary = Summary::of_ptx(&String::from_utf8_lossy(&ptx))?;
-        if let Some(claim) = claim {
+        if let Some(mut claim) = claim {
             claim.write(&[&serde_json::to_vec(&summary)?]);
         }
         Ok(summary)

@@ -1,6 +1,5 @@
 //! What the log says of a link in parts.
 
-use crate::execute::cache::Claim;
 use crate::plan::{Evidence, LastingFix, Rewrite};
 use serde_json::Value;
 
@@ -25,18 +24,11 @@ pub(in super::super) fn note_whole(reason: &anyhow::Error, evidence: &mut Eviden
     evidence.insert(WHOLE_REASON.into(), format!("{reason:#}").into());
 }
 
-/// Keeps the evidence for the links that will find this one in the cache.
-pub(in super::super) fn remember(claim: Claim, evidence: &Evidence) {
-    let mut kept = evidence.clone();
-    kept.retain(|name, _| [PARTS, MERGED, WHOLE_REASON].contains(&name.as_str()));
-    claim.write(&[Value::from(kept).to_string().as_bytes()]);
-}
-
-pub(in super::super) fn recall(mut claim: Claim) -> Option<Evidence> {
-    let [json] = claim.read()?;
-    let mut evidence: Evidence = serde_json::from_slice(&json).ok()?;
-    evidence.insert(REUSED.into(), evidence.get(PARTS)?.clone());
-    Some(evidence)
+/// For a link that came from the cache whole.
+pub(in super::super) fn note_all_reused(evidence: &mut Evidence) {
+    if let Some(parts) = evidence.get(PARTS).cloned() {
+        evidence.insert(REUSED.into(), parts);
+    }
 }
 
 /// On a user's nvcc line no rule has asked for the device link. Its result is no longer nvcc's, so

@@ -11,7 +11,7 @@ mod registration;
 mod summary;
 
 pub(in super::super) use evidence::as_rewrite;
-pub(super) use evidence::{note_whole, recall, remember};
+pub(super) use evidence::{note_all_reused, note_whole};
 
 use super::key::Selection;
 use super::nvlink::{Outcome, is_lto_option};

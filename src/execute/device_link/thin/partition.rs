@@ -4,8 +4,10 @@
 //! every kernel that reaches it, and a function pointer means nothing outside its part.
 
 use super::summary::{Definition, Kind, Linkage, Summary};
+use crate::base::graph::closure;
 use crate::base::text::demangle;
 use anyhow::{Result, bail};
+use disjoint::DisjointSet;
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeSet;
 
@@ -35,8 +37,8 @@ pub(super) struct Partition<'n> {
     nodes: &'n [Node],
     /// The modules that define each global name.
     definers: HashMap<&'n str, Vec<usize>>,
-    /// For each module, the first of those that it must stay with.
-    leaders: Vec<usize>,
+    /// The modules that must stay together.
+    groups: DisjointSet,
     /// For each module, those whose functions its kernels call.
     callees: Vec<BTreeSet<usize>>,
     /// The modules whose parts nvlink must keep all of: it alone knows what cudadevrt and machine code need.
@@ -58,8 +60,9 @@ impl<'n> Partition<'n> {
                 }
             }
         }
-        let (leaders, callees, unprunable, reasons) = ((0..nodes.len()).collect(), Vec::new(), Vec::new(), Vec::new());
-        let mut partition = Self { nodes, definers, leaders, callees, unprunable, reasons };
+        let (callees, unprunable, reasons) = Default::default();
+        let groups = DisjointSet::with_len(nodes.len());
+        let mut partition = Self { nodes, definers, groups, callees, unprunable, reasons };
         let mut first_indirect = None;
         for module in 0..nodes.len() {
             partition.follow_host(module);
@@ -75,12 +78,7 @@ impl<'n> Partition<'n> {
 
     /// Puts two modules into one part.
     pub(super) fn merge(&mut self, one: usize, other: usize, why: impl FnOnce() -> String) {
-        let (ones, others) = (self.leaders[one], self.leaders[other]);
-        if ones != others {
-            self.leaders
-                .iter_mut()
-                .filter(|leader| **leader == ones.max(others))
-                .for_each(|leader| *leader = ones.min(others));
+        if self.groups.join(one, other) {
             let (first, second) = (&self.nodes[one.min(other)].label, &self.nodes[one.max(other)].label);
             self.reasons.push(format!("{first} and {second}: {}", why()));
         }
@@ -89,8 +87,7 @@ impl<'n> Partition<'n> {
     /// The parts. A module that has only functions is in none, unless as a helper.
     pub(super) fn parts(&mut self) -> Vec<Part> {
         loop {
-            let leaders = (0..self.nodes.len()).filter(|&module| self.leaders[module] == module);
-            let mut parts: Vec<_> = leaders.map(|leader| self.part_of(leader)).collect();
+            let mut parts: Vec<_> = self.groups.sets().into_iter().map(|modules| self.part_of(modules)).collect();
             parts.retain(|part| part.modules.iter().any(|&module| self.nodes[module].summary.has_roots()));
             let unprunable = parts.iter().filter(|part| self.is_unprunable(part));
             let mut pairs = unprunable.flat_map(|part| part.helpers.iter().map(|&helper| (part.modules[0], helper)));
@@ -106,15 +103,11 @@ impl<'n> Partition<'n> {
     /// The modules that the driver needs to link a part anew, for a GPU that it has no cubin for.
     /// It drops nothing, so they must define all that any of their functions refers to.
     pub(super) fn closure(&self, part: &Part) -> BTreeSet<usize> {
-        let mut worklist: Vec<_> = part.modules.iter().chain(&part.helpers).copied().collect();
-        let mut closure: BTreeSet<_> = worklist.iter().copied().collect();
-        while let Some(module) = worklist.pop() {
+        let definers = |module: usize| {
             let names = self.nodes[module].summary.definitions.values().flat_map(|definition| &definition.references);
-            worklist.extend(
-                names.filter_map(|name| self.chosen_definer(module, name)).filter(|&definer| closure.insert(definer)),
-            );
-        }
-        closure
+            names.filter_map(move |name| self.chosen_definer(module, name))
+        };
+        closure(part.modules.iter().chain(&part.helpers).copied(), definers).into_iter().collect()
     }
 
     /// Whether it has machine code, or reaches something that only cudadevrt could define.
@@ -139,10 +132,10 @@ impl<'n> Partition<'n> {
             .any(|definition| self.undefined_in(module, definition).is_some())
     }
 
-    fn part_of(&self, leader: usize) -> Part {
-        let modules: Vec<_> = (leader..self.nodes.len()).filter(|&module| self.leaders[module] == leader).collect();
+    fn part_of(&self, modules: Vec<usize>) -> Part {
         let callees: BTreeSet<_> = modules.iter().flat_map(|&module| &self.callees[module]).copied().collect();
-        Part { modules, helpers: callees.into_iter().filter(|&callee| self.leaders[callee] != leader).collect() }
+        let helpers = callees.into_iter().filter(|&callee| !self.groups.is_joined(callee, modules[0])).collect();
+        Part { modules, helpers }
     }
 
     /// Host code reaches a managed variable through its own module's registration.
@@ -198,25 +191,19 @@ impl<'n> Partition<'n> {
 
     /// All that the kernels and the variables' initial values of `module` lead to, in a stable order.
     fn reach(&self, module: usize, definers: impl Fn(usize, &str) -> Vec<usize>) -> Vec<Symbol<'n>> {
-        let (mut reached, mut seen) = (Vec::new(), HashSet::default());
-        for (name, definition) in &self.nodes[module].summary.definitions {
+        let roots = self.nodes[module].summary.definitions.iter().flat_map(|(name, definition)| {
             let owners = match definition.kind {
                 Kind::Stateless => Vec::new(),
                 Kind::Kernel => [vec![module], definers(module, name)].concat(),
                 Kind::Variable => vec![module],
             };
-            reached
-                .extend(owners.into_iter().map(|owner| (owner, name.as_str())).filter(|symbol| seen.insert(*symbol)));
-        }
-        let mut next = 0;
-        while let Some(&symbol) = reached.get(next) {
-            for name in &self.definition(symbol).references {
-                let owners = definers(symbol.0, name).into_iter();
-                reached.extend(owners.map(|owner| (owner, name.as_str())).filter(|symbol| seen.insert(*symbol)));
-            }
-            next += 1;
-        }
-        reached
+            owners.into_iter().map(|owner| (owner, name.as_str()))
+        });
+        let definers = &definers;
+        closure(roots, |symbol @ (from, _)| {
+            let names = self.definition(symbol).references.iter();
+            names.flat_map(move |name| definers(from, name).into_iter().map(|owner| (owner, name.as_str())))
+        })
     }
 
     fn definition(&self, (module, name): (usize, &str)) -> &'n Definition {

@@ -1,19 +1,17 @@
-//! What a device link makes on the way: cubins, and summaries of modules.
+//! What a device link makes on the way: cubins, registration stubs and summaries of modules.
 //!
 //! A file is its own lock. Whoever holds it reads the result or computes it, so links that want
-//! the same one at once compute it once. It holds fields, each after its length, then a checksum.
+//! the same result at once compute it once. It holds fields, each after its length, then a checksum.
 
-use super::{CHECKSUM_SIZE, is_at};
+use super::{checksum, open_locked};
 use blake3::Hash;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
-use twox_hash::XxHash3_128;
 
-/// A file is stored only if this many of its size fit, since finished device links are worth more.
-const MIN_FITTING: u64 = 16;
+/// A result is stored only if this many of its size fit, so that it cannot push out everything else.
+const MIN_FITTING: u64 = 4;
 
 /// The sole right to one file, until this is dropped.
 pub(crate) struct Claim {
@@ -26,14 +24,7 @@ pub(crate) struct Claim {
 impl Claim {
     /// Waits for any other holder.
     pub(super) fn new(path: PathBuf, key: &Hash, cache_limit: u64) -> Option<Self> {
-        loop {
-            let file = open(&path)?;
-            file.lock().ok()?;
-            // The last holder may have removed it.
-            if is_at(&file.metadata().ok().filter(|meta| meta.is_file())?, &path) {
-                return Some(Self { key: *key, path, file, cache_limit });
-            }
-        }
+        Some(Self { key: *key, file: open_locked(&path)?, path, cache_limit })
     }
 
     /// The stored fields, if they are sound.
@@ -47,18 +38,20 @@ impl Claim {
             field.reserve_exact(length as usize);
             (&self.file).take(length).read_to_end(field).ok()?;
         }
-        let mut sum = [0; CHECKSUM_SIZE];
+        let mut sum = [0; blake3::OUT_LEN];
         self.file.read_exact(&mut sum).ok()?;
-        (self.checksum(&fields.each_ref().map(Vec::as_slice)) == sum).then_some(())?;
+        if self.checksum(&fields.each_ref().map(Vec::as_slice)) != sum {
+            return None;
+        }
         let _ = self.file.set_modified(SystemTime::now());
         Some(fields)
     }
 
-    /// Stores `fields`, if there is room.
-    pub(crate) fn write(mut self, fields: &[&[u8]]) {
+    /// Stores `fields`, and says whether there was room.
+    pub(crate) fn write(&mut self, fields: &[&[u8]]) -> bool {
         let size: usize = fields.iter().map(|field| field.len()).sum();
         if size as u64 > self.cache_limit / MIN_FITTING {
-            return;
+            return false;
         }
         let sum = self.checksum(fields);
         let mut write = || {
@@ -73,13 +66,11 @@ impl Claim {
             }
             self.file.write_all(sum.as_bytes())
         };
-        if write().is_err() {
-            let _ = self.file.set_len(0);
-        }
+        write().inspect_err(|_| _ = self.file.set_len(0)).is_ok()
     }
 
     fn checksum(&self, fields: &[&[u8]]) -> Hash {
-        let sums: Vec<_> = fields.iter().flat_map(|field| XxHash3_128::oneshot(field).to_le_bytes()).collect();
+        let sums: Vec<_> = fields.iter().flat_map(|field| checksum(field)).collect();
         blake3::keyed_hash(self.key.as_bytes(), &sums)
     }
 }
@@ -90,10 +81,4 @@ impl Drop for Claim {
             let _ = fs::remove_file(&self.path);
         }
     }
-}
-
-fn open(path: &Path) -> Option<File> {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true).truncate(false).mode(0o600);
-    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()
 }
