@@ -4,7 +4,7 @@
 use super::Cli;
 use crate::driver::Question;
 use crate::host::{Tool, process};
-use crate::report::{self};
+use crate::report;
 use anyhow::Result;
 use clap::CommandFactory;
 use std::ffi::OsString;

@@ -1,23 +1,22 @@
 //! `cudald run` and `cudald env`: routing every link of a build through cudald.
 
 use crate::base::Diagnostic;
-use crate::base::settings::{AUDIT, DRY_RUN, Settings, TALLY, variable};
+use crate::base::settings::{AUDIT, DRY_RUN, Settings, TALLY};
 use crate::base::text::{base_name, count, prefixed, quote, show};
 use crate::driver::steer;
+use crate::execute;
 use crate::host::process::{self, cannot_run};
 use crate::host::scratch::Scratch;
-use crate::host::{Tool, shims};
+use crate::host::shims::{self, cargo, routing};
+use crate::report;
 use crate::report::build::{self, Report};
 use crate::report::tally::{Outcome, Tally};
-use crate::report::{self};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::SystemTime;
-
-/// clang applies the edits in this variable to its own arguments.
-const CLANG_EDITS: &str = "CCC_OVERRIDE_OPTIONS";
 
 /// The options of `cudald run`.
 #[derive(clap::Args)]
@@ -39,48 +38,101 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
+/// The user's command, set up so that its links reach cudald and add to a tally.
+struct Build {
+    command: Command,
+    /// Holds the tally.
+    scratch: Scratch,
+    tally: PathBuf,
+    /// By the clock of the file system.
+    started: SystemTime,
+}
+
 pub(crate) fn run(args: &Args, settings: &Settings) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no command to run")?;
     let is_dry_run = args.dry_run || settings.dry_run;
     let is_audit = !is_dry_run && (args.audit || settings.is_audit());
-    // A build may remember the directory, so it has to last.
-    let dir = shims::lasting_linker_dir(settings)?;
     let mut command = Command::new(program);
-    command.envs(routing(&dir)?).envs(path_with_shims(&dir, args.nvcc)?.map(|path| ("PATH", path)));
     command.envs(is_dry_run.then_some((DRY_RUN, "1"))).envs(is_audit.then_some((AUDIT, "1")));
-
-    // Bazel's sandbox hides /tmp.
-    let verb = bazel_verb(&args.command).filter(|_| is_audit);
-    let scratch = if verb.is_some() {
-        Scratch::at(dir.join(format!("audit-{}", std::process::id())))?
-    } else {
-        Scratch::default()
+    let mut build = match Build::route(command, args, is_audit, settings) {
+        Ok(build) => build,
+        Err(error) if is_dry_run => return Err(error),
+        Err(error) => {
+            report::emit(&Diagnostic::warning(format!("{error:#}; the build runs without cudald")));
+            let mut command = Command::new(program);
+            command.args(arguments);
+            match execute::exec(command)? {}
+        }
     };
-    let (before, after) = arguments.split_at(verb.unwrap_or(0));
-    command.args(before).args(verb.and(Some(bazel_options(scratch.path()?))).into_iter().flatten()).args(after);
-    let tally_file = steer::keep_tally(&mut command, &scratch)?;
-    build::start_recording(&tally_file)?;
-    let started = std::fs::metadata(&tally_file)?.modified()?;
-    let status = process::run_build(&mut command).map_err(|error| cannot_run(&command, error))?;
-    let (tally, found) = (Tally::read(&tally_file), Report::of_build(&tally_file));
-    drop(scratch);
+    let status = process::run_build(&mut build.command).map_err(|error| cannot_run(&build.command, error))?;
+    let (tally, found) = (Tally::read(&build.tally), Report::of_build(&build.tally));
+    drop(build.scratch);
 
+    // The outer of two runs reports for both, unless the inner one is asked for a report of its own.
+    if let Some(outer) = settings.tally.as_deref().filter(|outer| build::is_recorded(outer)) {
+        if !args.dry_run && !args.audit {
+            tally.add_to(outer);
+            found.add_to(outer);
+            process::exit_like(status);
+        }
+        tally.untouched().add_to(outer);
+    }
     if is_audit {
         found.lines().iter().for_each(|line| report::say(line));
     }
     if let Some(file) = &args.json
-        && let Err(error) = std::fs::write(file, format!("{:#}\n", found.to_json(tally.seen())))
+        && let Err(error) = fs::write(file, format!("{:#}\n", found.to_json(tally.seen())))
     {
         report::emit(&Diagnostic::warning(format!("cannot write {}: {error}", show(file))));
     }
-    name_stale_libraries(&found, started);
+    name_stale_libraries(&found, build.started);
     print_count(&tally, is_dry_run || is_audit);
+    if !is_dry_run && !is_audit {
+        found.summary().iter().for_each(|line| report::say(line));
+    }
     process::exit_like(status)
+}
+
+impl Build {
+    fn route(mut command: Command, args: &Args, is_audit: bool, settings: &Settings) -> Result<Self> {
+        let dir = shims::lasting_linker_dir(settings)?;
+        let is_cargo = cargo::can_be_shimmed(&args.command);
+        command.envs(if is_cargo { cargo::variables(&dir)? } else { routing::for_compilers(&dir)? });
+        if !is_cargo || args.nvcc {
+            command.envs(routing::for_configure(&dir)?);
+        }
+        // CMake would record a linker that it finds on PATH, and some build scripts of cargo's watch PATH.
+        command.envs(routing::for_calls_by_name(&dir, !is_cargo && !is_cmake_configuring(&args.command), args.nvcc)?);
+
+        let scratch = match bazel_verb(&args.command) {
+            Some(verb) if is_audit => {
+                // Bazel's sandbox hides /tmp.
+                let scratch = Scratch::at(dir.join(format!("audit-{}", std::process::id())))?;
+                let (before, after) = args.command[1..].split_at(verb);
+                command.args(before).args(bazel_options(scratch.path()?)).args(after);
+                scratch
+            }
+            _ => {
+                command.args(&args.command[1..]);
+                Scratch::default()
+            }
+        };
+        let tally = steer::keep_tally(&mut command, &scratch)?;
+        build::start_recording(&tally)?;
+        Ok(Self { command, scratch, started: fs::metadata(&tally)?.modified()?, tally })
+    }
+}
+
+fn is_cmake_configuring(command: &[OsString]) -> bool {
+    let builds = |word: &OsString| ["--build", "--workflow", "-E", "-P"].iter().any(|option| word == option);
+    command.first().is_some_and(|program| base_name(program).starts_with(b"cmake")) && !command.iter().any(builds)
 }
 
 /// Where `build` or the like stands, if this is a command of Bazel's.
 fn bazel_verb(command: &[OsString]) -> Option<usize> {
-    base_name(command.first()?).starts_with(b"bazel").then_some(())?;
+    if !base_name(command.first()?).starts_with(b"bazel") {
+        return None;
+    }
     command.iter().position(|word| ["build", "test", "run"].iter().any(|verb| word == verb))
 }
 
@@ -92,8 +144,7 @@ fn bazel_options(writable: &Path) -> [OsString; 3] {
 /// A library that linked without complaint is up to date for the build system, however broken it is.
 fn name_stale_libraries(found: &Report, started: SystemTime) {
     let here = std::env::current_dir().unwrap_or_default();
-    let is_old =
-        |path: &Path| std::fs::metadata(path).and_then(|meta| meta.modified()).is_ok_and(|time| time < started);
+    let is_old = |path: &Path| fs::metadata(path).and_then(|meta| meta.modified()).is_ok_and(|time| time < started);
     let libraries = found.broken_libraries.iter().map(Path::new).filter(|path| is_old(path));
     let names: Vec<_> = libraries.filter_map(|path| path.strip_prefix(&here).ok()).map(quote).collect();
     if !names.is_empty() {
@@ -108,54 +159,19 @@ fn print_count(tally: &Tally, is_hypothetical: bool) {
         return report::emit(&warning.help("if the build was not up to date, cudald doctor may show why"));
     }
     let (mend, stop) = if is_hypothetical { ("would mend", "would stop") } else { ("mended", "stopped") };
-    let stopped = Some(tally.count(Outcome::Refused)).filter(|&number| number > 0);
-    let stopped = stopped.map(|number| format!(", {stop} {number}")).unwrap_or_default();
-    report::say(&format!(
-        "cudald: saw {}, {mend} {}{stopped}",
-        count(tally.seen(), "link"),
-        tally.count(Outcome::Mended)
-    ));
+    let stopped = match tally.count(Outcome::Refused) {
+        0 => String::new(),
+        number => format!(", {stop} {number}"),
+    };
+    let (seen, mended) = (count(tally.seen(), "link"), tally.count(Outcome::Mended));
+    report::say(&format!("cudald: saw {seen}, {mend} {mended}{stopped}"));
 }
 
+/// `PATH` stays as it is: people configure projects in their shells, and those would record the shims.
 pub(crate) fn print_env(settings: &Settings) -> Result<()> {
-    for (name, value) in routing(&shims::lasting_linker_dir(settings)?)? {
+    let dir = shims::lasting_linker_dir(settings)?;
+    for (name, value) in [routing::for_compilers(&dir)?, routing::for_configure(&dir)?].concat() {
         report::print(format!("export {name}={}\n", quote(value)));
     }
     Ok(())
-}
-
-/// The variables that lead gcc and clang to the shims in `dir`.
-fn routing(dir: &Path) -> Result<Vec<(&'static str, OsString)>> {
-    for name in shims::other_linker_names() {
-        shims::install(dir, &format!("{}{name}", shims::PREFIX))?;
-    }
-    let mut variables = vec![("COMPILER_PATH", shims::compiler_path(dir, &[]))];
-    variables.extend(clang_edits(dir).map(|edits| (CLANG_EDITS, edits.into())));
-    variables.extend(shims::configure_variables(dir)?);
-    Ok(variables)
-}
-
-/// A `PATH` that catches direct calls of ld. `cudald env` does without, because people configure
-/// projects in their shells, and libtool would record the shim.
-fn path_with_shims(dir: &Path, with_nvcc: bool) -> Result<Option<OsString>> {
-    let Some(path) = variable("PATH") else { return Ok(None) };
-    let mut names = Vec::from(shims::LINKER_NAMES);
-    names.extend(with_nvcc.then_some("nvcc"));
-    names.retain(|name| Tool::find_real(name.as_ref()).is_some());
-    // Each set has its own directory, so that no tool seems installed that is not.
-    let dir = dir.join(format!("path-{}", names.join("-")));
-    std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", show(&dir)))?;
-    names.iter().try_for_each(|name| shims::install(&dir, name))?;
-    Ok(Some([dir.into(), path].join(":".as_ref())))
-}
-
-/// clang does not search for a linker that is given by path, so it is told to replace that path.
-/// The edits have no quoting, and a pattern cannot hold a slash.
-fn clang_edits(dir: &Path) -> Option<String> {
-    let shim = dir.join(shims::FOR_NAMED_LINKER);
-    let shim = shim.to_str().filter(|path| !path.contains([' ', '\\']))?;
-    let own = format!("s/^--ld-path=.+/--ld-path={shim}/ s/^-fuse-ld=[^[:alnum:]].*/-fuse-ld={shim}/");
-    // A leading # keeps clang from reporting each edit.
-    let earlier = variable(CLANG_EDITS).map_or(Some("#".into()), |edits| edits.into_string().ok())?;
-    Some(if earlier.contains(&own) { earlier } else { format!("{earlier} {own}") })
 }

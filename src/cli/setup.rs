@@ -1,9 +1,10 @@
 //! `cudald install-shims` and `cudald cmake`: writing out what build systems load.
 
+use crate::base::Diagnostic;
 use crate::base::settings::Settings;
 use crate::base::text::{list, show};
 use crate::host::Tool;
-use crate::host::shims::{self, GCC_LINKER, LINKER_NAMES};
+use crate::host::shims::{self, FOR_NAMED_LLD, GCC_LINKER, LINKER_NAMES};
 use crate::host::tool::is_cudald;
 use crate::report;
 use anyhow::{Context, Result, bail};
@@ -36,8 +37,8 @@ pub(super) fn install_shims(dir: &Path) -> Result<()> {
     let present = LINKER_NAMES.into_iter().chain(COMPILERS).filter(is_present);
     let versioned = shims::other_linker_names();
     let present = present.chain(versioned.iter().map(String::as_str).filter(is_present));
-    let mut names: Vec<_> = present.chain([GCC_LINKER, NAMED_LINKER]).chain(OWN_NAMES).collect();
-    // The scripts look for cudald beside themselves. It may be the program itself.
+    let mut names: Vec<_> = present.chain([GCC_LINKER, NAMED_LINKER, FOR_NAMED_LLD]).chain(OWN_NAMES).collect();
+    // The scripts look for `cudald` beside themselves, where the program itself may lie.
     let own = dir.join("cudald");
     names.extend((own.is_symlink() || !own.exists()).then_some("cudald"));
     if let Some(taken) = names.iter().map(|name| dir.join(name)).find(|path| path.exists() && !is_cudald(path)) {
@@ -53,11 +54,14 @@ pub(super) fn install_shims(dir: &Path) -> Result<()> {
 }
 
 pub(super) fn print_cmake_file(settings: &Settings) -> Result<()> {
-    let dir = shims::lasting_linker_dir(settings)?.join(shims::CMAKE_DIR);
-    fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", show(&dir)))?;
+    let dir = shims::subdir(&shims::lasting_linker_dir(settings)?, shims::CMAKE_DIR)?;
+    if !settings.data_dir.as_ref().is_some_and(|data| dir.starts_with(data)) {
+        let warning = Diagnostic::warning("the home directory cannot hold CMake's file, so it lies in /tmp");
+        report::emit(&warning.help("a configured build needs that file; set XDG_DATA_HOME to a directory that lasts"));
+    }
     LINKER_NAMES
         .into_iter()
-        .chain([GCC_LINKER, NAMED_LINKER, "cudald"])
+        .chain([GCC_LINKER, NAMED_LINKER, FOR_NAMED_LLD, "cudald"])
         .try_for_each(|name| shims::install(&dir, name))?;
     shims::other_linker_names().iter().try_for_each(|name| shims::install(&dir, name))?;
     for (name, text) in CMAKE_FILES {

@@ -134,8 +134,8 @@ fn find(name: &OsStr, settings: &Settings) -> Result<Tool> {
     let installed = || Discovery::new(settings.toolkit.clone()).installs(Vec::new()).find_map(|it| it.nvcc());
     match Tool::find(name) {
         // nvcc finds its toolkit by its own path, so it must not be called through a link.
-        Ok(tool) => Ok(match tool.program.is_symlink().then(|| tool.program.canonicalize()) {
-            Some(Ok(real)) if real.ends_with("nvcc") => Tool::at(real),
+        Ok(tool) => Ok(match tool.program.canonicalize() {
+            Ok(real) if tool.program.is_symlink() && real.ends_with("nvcc") => Tool::at(real),
             _ => tool,
         }),
         Err(error) => installed().map(Tool::at).ok_or(error),

@@ -1,14 +1,15 @@
 //! The linker that a compiler driver would have run, had it not found cudald first.
 
+use crate::base::Diagnostic;
 use crate::base::settings::{NAMED_LINKER, variable};
 use crate::base::text::{base_name, is_among, os, prefixed, show, starts_with_any};
 use crate::cmdline::driver_line::DriverLine;
 use crate::cmdline::response::{self, Dialect};
 use crate::host::process;
-use crate::host::shims::{FOR_NAMED_LINKER, GCC_LINKER, PREFIX};
-use crate::host::tool::{Tool, candidates, is_cudald, is_named_like_clang};
-use crate::report::{self};
-use anyhow::{Context, Result};
+use crate::host::shims::{self, FOR_NAMED_LINKER, FOR_NAMED_LLD, GCC_LINKER, PREFIX};
+use crate::host::tool::{Tool, candidates, is_named_like_clang};
+use crate::report;
+use anyhow::Result;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -24,7 +25,7 @@ const CLANG_PLACES_WITH_VALUE: &str = "-target --sysroot --config -gcc-toolchain
 pub(crate) fn find(name: &OsStr, args: &[OsString]) -> Result<Tool> {
     let (tool, driver_shows_commands) = search(name)?;
     let tool = under_mold_run(&tool).unwrap_or(tool);
-    // CMake learns the linker from the commands that `-v -Wl,-v` shows, and a shim is none to it.
+    // CMake looks for the linker among the commands that `-v -Wl,-v` shows, and passes over a shim's.
     if driver_shows_commands && args.iter().any(|arg| arg == "-v") {
         let words = [tool.program.as_os_str()].into_iter().chain(args.iter().map(OsString::as_os_str));
         report::say(&words.map(show).collect::<Vec<_>>().join(" "));
@@ -36,23 +37,45 @@ pub(crate) fn find(name: &OsStr, args: &[OsString]) -> Result<Tool> {
 fn under_mold_run(linker: &Tool) -> Option<Tool> {
     let is_preloaded = memchr::memmem::find(variable("LD_PRELOAD")?.as_bytes(), b"mold-wrapper").is_some();
     let is_replaced = matches!(base_name(&linker.program), b"ld" | b"ld.bfd" | b"ld.gold" | b"ld.lld");
-    variable("MOLD_PATH").filter(|_| is_preloaded && is_replaced).map(|mold| Tool::at(mold.into()))
+    if is_preloaded && is_replaced { variable("MOLD_PATH").map(|mold| Tool::at(mold.into())) } else { None }
 }
 
+/// The linker, and whether the compiler shows the commands that it runs.
 fn search(name: &OsStr) -> Result<(Tool, bool)> {
     if name == GCC_LINKER {
         return Ok((as_gcc_would(&chosen_in_gcc())?, variable("COLLECT_GCC").is_some()));
     }
-    let parent = PathBuf::from(format!("/proc/{}", std::os::unix::process::parent_id()));
-    let program = fs::read_link(parent.join("exe")).unwrap_or_default();
-    let is_for_named = prefixed(PREFIX, name) == FOR_NAMED_LINKER;
+    let (parent, program) = caller();
+    let is_for_named = name == FOR_NAMED_LLD || prefixed(PREFIX, name) == FOR_NAMED_LINKER;
     if !is_for_named && !is_named_like_clang(&program) {
         return Ok((if variable("COLLECT_GCC").is_some() { as_gcc_would(name) } else { Tool::find(name) }?, false));
     }
     let clang = Clang::read(program, &parent);
-    let named = || variable(NAMED_LINKER).or_else(|| clang.line.named_linker());
-    let name = if is_for_named { named() } else { Some(name.into()) };
-    Ok((clang.find(&name.context("cannot read which linker the compiler was told to run")?)?, clang.line.has("-v")))
+    let wanted =
+        if is_for_named { variable(NAMED_LINKER).or_else(|| clang.line.named_linker()) } else { Some(name.into()) };
+    let wanted = wanted.unwrap_or_else(|| {
+        let usual = if name == FOR_NAMED_LLD { "ld.lld" } else { "ld" };
+        report::emit(&Diagnostic::warning(format!("cannot read which linker clang was told to run; using {usual}")));
+        usual.into()
+    });
+    Ok((clang.find(&wanted)?, clang.line.has("-v")))
+}
+
+/// The process that has chosen this shim, as its directory in `/proc` and its program.
+fn caller() -> (PathBuf, PathBuf) {
+    let process = |id: &str| {
+        let dir = Path::new("/proc").join(id);
+        (dir.clone(), fs::read_link(dir.join("exe")).unwrap_or_default())
+    };
+    let (parent, program) = process(&std::os::unix::process::parent_id().to_string());
+    // With `--offload-link`, clang runs the linker through this program.
+    if base_name(&program).starts_with(b"clang-linker-wrapper")
+        && let Ok(status) = fs::read_to_string(parent.join("status"))
+        && let Some(id) = status.lines().find_map(|line| line.strip_prefix("PPid:"))
+    {
+        return process(id.trim());
+    }
+    (parent, program)
 }
 
 /// gcc passes its options on, each between single quotes.
@@ -97,14 +120,14 @@ impl Clang {
         Self { program, line: DriverLine::parse(argv.get(1..).unwrap_or_default()), argv }
     }
 
-    /// Asks it, without the shims. Its search depends on how it was built and on the gcc that it
-    /// has found, so it cannot be imitated.
+    /// Asks clang where `name` is without the shims. Its search depends on how it was built and on
+    /// the gcc that it has found, so cudald cannot imitate it.
     fn find(&self, name: &OsStr) -> Result<Tool> {
         if name.as_bytes().contains(&b'/') {
             return Tool::find(name);
         }
         let prefixes = self.line.prefixes.iter().map(PathBuf::from).chain(compiler_path());
-        let prefixes = prefixes.filter(|prefix| !is_cudald(&prefix.join(GCC_LINKER)) && !prefix.ends_with(PREFIX));
+        let prefixes = prefixes.filter(|prefix| !shims::is_prefix_of_shims(prefix));
         let mut ask = Command::new(&self.program);
         ask.arg0(self.argv.first().map_or(self.program.as_os_str(), OsString::as_os_str));
         ask.args(self.places()).args(prefixes.map(|prefix| prefixed("-B", prefix)));

@@ -4,13 +4,14 @@ use crate::base::Diagnostic;
 use crate::base::settings::{DRY_RUN, Settings, TALLY};
 use crate::base::text::show;
 use crate::execute::{exec, hand_over};
+use crate::host::Tool;
 use crate::host::process::{self, cannot_run};
 use crate::host::scratch::Scratch;
-use crate::host::{Tool, shims};
+use crate::host::shims::routing;
 use crate::plan::{PassReason, Plan};
+use crate::report;
 use crate::report::dry_run;
 use crate::report::tally::{Outcome, Tally};
-use crate::report::{self};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -19,7 +20,7 @@ use std::process::{Command, ExitCode};
 /// The command for `tool` that finds the shims in `dir`, which then look in `prefixes` first.
 pub(crate) fn steered(tool: &Tool, args: &[OsString], dir: &Path, prefixes: &[OsString]) -> Command {
     let mut command = tool.command(args);
-    command.env("COMPILER_PATH", shims::compiler_path(dir, prefixes));
+    command.env("COMPILER_PATH", routing::compiler_path(dir, prefixes));
     command
 }
 
@@ -46,6 +47,9 @@ pub(crate) fn drive(mut command: Command, scratch: Scratch, settings: &Settings)
     let status = process::run(&mut command).map_err(|error| cannot_run(&command, error))?;
     let tally = Tally::read(&tally);
     drop(scratch);
+    if let Some(outer) = &settings.tally {
+        tally.add_to(outer);
+    }
     if !status.success() {
         process::exit_like(status);
     }

@@ -2,7 +2,7 @@
 //!
 //! Each link that is not healthy appends a line of JSON to a file beside the tally.
 
-use crate::base::text::{count, show};
+use crate::base::text::{brief_list, count, show};
 use crate::plan::Plan;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 const FORMAT_VERSION: u32 = 1;
 
-/// What a build or a link would have changed by cudald.
+/// What cudald has changed and said in a build or a link, or would in an audit.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Report {
     /// By the rule's name.
@@ -37,6 +37,12 @@ struct Fix {
     make: String,
 }
 
+/// `path` relative to the working directory, if it lies below that.
+fn short(path: &str) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    show(Path::new(path).strip_prefix(here).unwrap_or(path.as_ref()))
+}
+
 fn file_beside(tally: &Path) -> PathBuf {
     tally.with_extension("jsonl")
 }
@@ -46,14 +52,13 @@ pub(crate) fn start_recording(tally: &Path) -> io::Result<()> {
     fs::write(file_beside(tally), "")
 }
 
-pub(super) fn is_recorded(tally: &Path) -> bool {
+pub(crate) fn is_recorded(tally: &Path) -> bool {
     file_beside(tally).exists()
 }
 
 pub(super) fn record(tally: &Path, plan: &Plan) {
     if (!plan.rewrites.is_empty() || !plan.findings.is_empty()) && is_recorded(tally) {
-        let report = Report::of(plan, |path| std::path::absolute(path).unwrap_or(path.into()));
-        let _ = serde_json::to_value(report).map(|record| super::log::append(&file_beside(tally), &record));
+        Report::of(plan, |path| std::path::absolute(path).unwrap_or(path.into())).add_to(tally);
     }
 }
 
@@ -65,9 +70,9 @@ impl Report {
     fn of(plan: &Plan, place: impl Fn(&Path) -> PathBuf) -> Self {
         let mut report = Self::default();
         let output = show(place(&plan.output));
-        for rewrite in plan.rewrites.iter().filter(|_| !plan.is_refused()) {
+        for rewrite in if plan.is_refused() { &[][..] } else { &plan.rewrites } {
             let group = report.rules.entry(rewrite.rule.into()).or_default();
-            group.outputs.entry(output.clone()).or_default().insert(rewrite.summary.clone());
+            group.outputs.entry(output.clone()).or_default().insert(rewrite.headline());
             let fix = rewrite.lasting_fix.clone();
             group.lasting_fixes.insert(Fix { cmake: fix.cmake, bazel: fix.bazel, make: fix.make });
         }
@@ -76,6 +81,11 @@ impl Report {
         }
         report.broken_libraries.extend(plan.broken_libraries.iter().map(|library| show(place(library))));
         report
+    }
+
+    /// Adds this to what the links of `tally` have recorded.
+    pub(crate) fn add_to(&self, tally: &Path) {
+        let _ = super::log::append(&file_beside(tally), &serde_json::json!(self));
     }
 
     /// All that the links of `tally` have recorded.
@@ -97,10 +107,27 @@ impl Report {
         all
     }
 
-    /// The report for people. Paths below the working directory are relative to it.
+    /// One line for each rewrite and each finding, since cargo and pip hide what a link prints.
+    pub(crate) fn summary(&self) -> Vec<String> {
+        let mut lines = BTreeSet::new();
+        for (rule, group) in &self.rules {
+            for (output, summaries) in &group.outputs {
+                lines.extend(summaries.iter().map(|summary| format!("  {}: {rule}: {summary}", short(output))));
+            }
+        }
+        let mut outputs_by_headline = BTreeMap::<_, Vec<_>>::new();
+        for (output, findings) in &self.findings {
+            for headline in findings.iter().filter_map(|text| text.lines().next()?.strip_prefix("cudald: ")) {
+                outputs_by_headline.entry(headline).or_default().push(short(output));
+            }
+        }
+        let findings =
+            outputs_by_headline.iter().map(|(headline, outputs)| format!("  {}: {headline}", brief_list(outputs)));
+        lines.into_iter().chain(findings).collect()
+    }
+
+    /// The audit's report for people.
     pub(crate) fn lines(&self) -> Vec<String> {
-        let here = show(std::env::current_dir().unwrap_or_default().join(""));
-        let short = |path: &String| path.strip_prefix(&here).unwrap_or(path).to_owned();
         let mut lines = Vec::new();
         for (rule, group) in &self.rules {
             lines.push(format!("cudald: audit: {rule} would change {}", count(group.outputs.len(), "output")));

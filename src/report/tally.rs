@@ -25,10 +25,9 @@ impl Outcome {
     }
 }
 
-/// Adds to the tally, if it still exists: a build server may outlive the run that started it.
+/// Adds one link to `tally`.
 pub(crate) fn record(tally: &Path, outcome: Outcome) {
-    let file = OpenOptions::new().append(true).open(tally);
-    let _ = file.and_then(|mut file| file.write_all(&[outcome as u8]));
+    Tally(vec![outcome as u8]).add_to(tally);
 }
 
 /// The outcomes so far.
@@ -37,6 +36,16 @@ pub(crate) struct Tally(Vec<u8>);
 impl Tally {
     pub(crate) fn read(tally: &Path) -> Self {
         Self(fs::read(tally).unwrap_or_default())
+    }
+
+    /// Adds these links to `tally`, if that still exists: a build server may outlive the run that started it.
+    pub(crate) fn add_to(&self, tally: &Path) {
+        let _ = OpenOptions::new().append(true).open(tally).and_then(|mut file| file.write_all(&self.0));
+    }
+
+    /// As many links, none of them changed.
+    pub(crate) fn untouched(&self) -> Self {
+        Self(vec![Outcome::Untouched as u8; self.seen()])
     }
 
     /// The number of links.

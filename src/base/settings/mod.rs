@@ -58,6 +58,8 @@ pub(crate) struct Settings {
     pub libraries: Option<LibraryForm>,
     pub cache_dir: Option<PathBuf>,
     pub cache_size: u64,
+    /// Where the files lie that configured builds refer to.
+    pub data_dir: Option<PathBuf>,
     pub tally: Option<PathBuf>,
     pub nvcc_options: Vec<OsString>,
     mistakes: Vec<Diagnostic>,
@@ -79,11 +81,12 @@ impl Settings {
         for setting in TABLE.iter().filter(|setting| !setting.default.is_empty()) {
             (setting.parse)(&mut settings, setting.default.as_ref()).expect("a default is a right value");
         }
-        let (mut home, mut xdg_cache) = (None, None);
+        let (mut home, mut xdg_cache, mut xdg_data) = (None, None, None);
         for (name, value) in variables.into_iter().filter(|(_, value)| !value.is_empty()) {
             match name.to_str() {
                 Some("HOME") => home = std::path::absolute(value).ok(),
                 Some("XDG_CACHE_HOME") => xdg_cache = Some(PathBuf::from(value)).filter(|dir| dir.is_absolute()),
+                Some("XDG_DATA_HOME") => xdg_data = Some(PathBuf::from(value)).filter(|dir| dir.is_absolute()),
                 Some(TALLY) => settings.tally = std::path::absolute(value).ok(),
                 Some(NVCC_OPTIONS) => {
                     let words = shell_words::split(&value.to_string_lossy()).unwrap_or_default();
@@ -93,6 +96,8 @@ impl Settings {
                 _ => {}
             }
         }
+        settings.data_dir =
+            xdg_data.or(home.as_ref().map(|home| home.join(".local/share"))).map(|dir| dir.join("cudald"));
         if settings.cache_dir.is_none() {
             settings.cache_dir = xdg_cache.or(home.map(|home| home.join(".cache"))).map(|dir| dir.join("cudald"));
         }

@@ -90,7 +90,7 @@ impl BuildSystem {
         entry.split_once('=').map(|(_, value)| value).filter(|value| !value.is_empty())
     }
 
-    /// Whether CMake includes cudald's file of today, and the program beside that still exists.
+    /// Whether CMake includes cudald's file, and the program that the file runs still exists.
     fn includes_cudald(&self) -> bool {
         self.cached("CMAKE_PROJECT_INCLUDE").is_some_and(|file| is_cudald(&Path::new(file).with_file_name("cudald")))
     }
@@ -124,9 +124,9 @@ impl BuildSystem {
                 let reason = "CMAKE_LINKER names cudald, but CMake links with the compiler and never runs it";
                 let is_taken =
                     self.cached("CMAKE_PROJECT_INCLUDE").is_some_and(|file| !file.ends_with("/cudald.cmake"));
-                let setting = match self.cached("CMAKE_PROJECT_NAME").filter(|_| is_taken) {
-                    Some(project) => format!("-DCMAKE_PROJECT_{project}_INCLUDE"),
-                    None => "-DCMAKE_PROJECT_INCLUDE".into(),
+                let setting = match self.cached("CMAKE_PROJECT_NAME") {
+                    Some(project) if is_taken => format!("-DCMAKE_PROJECT_{project}_INCLUDE"),
+                    _ => "-DCMAKE_PROJECT_INCLUDE".into(),
                 };
                 let finding = finding.details(is_linker.then(|| reason.into()));
                 finding.help(format!("cmake {}=\"$(cudald cmake)\" {place}", quote(setting)))
@@ -158,7 +158,7 @@ fn links_of_cmake_makefiles(dir: &Path) -> Result<Vec<LinkCommand>> {
     let mut links = Vec::new();
     for target in read(&dir.join("CMakeFiles/TargetDirectories.txt"))?.lines() {
         let scripts = ["dlink.txt", "link.txt"].map(|name| Path::new(target).join(name));
-        // They run beside the directory that holds CMakeFiles/TARGET.dir.
+        // The scripts run in the directory that holds CMakeFiles.
         let place = Path::new(target).ancestors().nth(2).unwrap_or(dir);
         for script in scripts.iter().filter(|script| script.exists()) {
             links.extend(links_in(&read(script)?, place));
@@ -183,7 +183,9 @@ fn links_of_make(dir: &Path) -> Result<Vec<LinkCommand>> {
 
 fn objects_in(dir: &Path) -> Vec<PathBuf> {
     let (mut objects, mut pending) = (Vec::new(), vec![dir.to_owned()]);
-    while let Some(next) = pending.pop().filter(|_| objects.len() < MAX_OBJECTS) {
+    while objects.len() < MAX_OBJECTS
+        && let Some(next) = pending.pop()
+    {
         for entry in fs::read_dir(next).into_iter().flatten().flatten() {
             let path = entry.path();
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {

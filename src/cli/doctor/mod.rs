@@ -1,41 +1,47 @@
 //! `cudald doctor`: what is installed, and whether links really reach cudald.
 
 mod build;
+mod compiler;
+mod driver;
 mod link_command;
 
 pub(super) use build::examine_build;
 
 use crate::base::Diagnostic;
 use crate::base::settings::{AUDIT, CACHE_DIR, DRY_RUN, LOG, Settings, variable};
-use crate::base::text::{os, show, size, split_dirs, unicode};
+use crate::base::text::{os, show, size, unicode};
 use crate::driver::steer;
 use crate::execute::cache::Cache;
 use crate::host::scratch::Scratch;
-use crate::host::system::system_dirs;
 use crate::host::{Tool, process, shims};
 use crate::report;
 use crate::report::tally::{Outcome, Tally};
 use crate::rules;
 use crate::toolkit::{Discovery, Toolkit};
 use anyhow::{Result, ensure};
+use compiler::Compiler;
+use driver::Driver;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-const COMPILERS: [&str; 5] = ["cc", "gcc", "g++", "gfortran", "clang"];
-const PLAIN_PROGRAM: &str = "int main(void) { return 0; }\n";
 const CUDA_PROGRAM: &str = "__global__ void kernel() {}\nint main() { kernel<<<1, 1>>>(); }\n";
 
 pub(super) fn run(settings: &Settings) -> Result<ExitCode> {
     let discovery = Discovery::new(settings.toolkit.clone());
     let mut doctor = Doctor { settings, scratch: Scratch::default(), findings: Vec::new() };
-    let toolkit = doctor.show_toolkits(&discovery);
-    show_driver();
-    show_tools("Compilers", &COMPILERS);
-    show_tools("Linkers", &shims::LINKER_NAMES);
+    let (driver, compilers) = (Driver::find(), Compiler::all());
+    let toolkit = doctor.show_toolkits(&discovery, driver.as_ref());
+    heading("Driver");
+    row("libcuda", driver.map_or("none; links work without one, and kernels need one".into(), |it| show(it.file)));
+    heading("Compilers");
+    compilers.iter().for_each(|compiler| show_tool(&compiler.label, compiler.command()));
+    heading("Linkers");
+    for (name, linker) in shims::LINKER_NAMES.iter().filter_map(|name| Some((name, Tool::find_real(name.as_ref())?))) {
+        show_tool(name, Command::new(linker));
+    }
     doctor.show_settings();
-    doctor.try_links(toolkit)?;
+    doctor.try_links(&compilers, toolkit)?;
     Ok(conclude(&doctor.findings))
 }
 
@@ -72,20 +78,10 @@ fn first_line(text: &[u8]) -> String {
     show(os(text.trim_ascii().split(|&byte| byte == b'\n').next().unwrap_or_default()))
 }
 
-fn show_driver() {
-    heading("Driver");
-    let search = variable("LD_LIBRARY_PATH").unwrap_or_default();
-    let mut dirs = split_dirs(search.as_bytes()).chain(system_dirs().iter().map(AsRef::as_ref));
-    let driver = dirs.find_map(|dir| dir.join("libcuda.so.1").canonicalize().ok());
-    row("libcuda", driver.map_or("none; links work without one, and kernels need one".into(), show));
-}
-
-fn show_tools(title: &str, names: &[&str]) {
-    heading(title);
-    for (name, tool) in names.iter().filter_map(|name| Some((name, Tool::find(name.as_ref()).ok()?))) {
-        let banner = process::capture(&mut tool.command(&["--version".into()])).map(|run| first_line(&run.stdout));
-        row(name, format!("{}: {}", show(&tool.program), banner.unwrap_or_else(|error| error.to_string())));
-    }
+fn show_tool(label: &str, mut command: Command) {
+    let program = Tool::find_real(command.get_program()).unwrap_or(command.get_program().into());
+    let banner = process::capture(command.arg("--version")).map(|run| first_line(&run.stdout));
+    row(label, format!("{}: {}", show(program), banner.unwrap_or_else(|error| error.to_string())));
 }
 
 struct Doctor<'a> {
@@ -95,15 +91,20 @@ struct Doctor<'a> {
 }
 
 impl Doctor<'_> {
-    /// Returns the first that can do device links.
-    fn show_toolkits<'d>(&mut self, discovery: &'d Discovery) -> Option<&'d Toolkit> {
+    /// Returns the first toolkit that can do device links.
+    fn show_toolkits<'d>(&mut self, discovery: &'d Discovery, driver: Option<&Driver>) -> Option<&'d Toolkit> {
         heading("Toolkits");
         let mut first = None;
         for install in discovery.installs(Vec::new()) {
             let has_libraries = || install.library_dirs().iter().any(|dir| !discovery.libraries_in(dir).is_empty());
             match install.nvcc().map(|nvcc| discovery.toolkit(&nvcc)) {
                 Some(Ok(toolkit)) => {
-                    row(&format!("CUDA {}", toolkit.version), install.label());
+                    let need = match (driver::needed_by(toolkit.version), driver.and_then(|it| it.release)) {
+                        (Some(needed), Some(release)) => format!("; needs driver {needed}, and this one is {release}"),
+                        (Some(needed), None) => format!("; needs driver {needed}"),
+                        (None, _) => String::new(),
+                    };
+                    row(&format!("CUDA {}", toolkit.version), install.label() + &need);
                     first = first.or(Some(toolkit));
                 }
                 Some(Err(reason)) => row("broken", format!("{}: {reason}", install.label())),
@@ -111,6 +112,7 @@ impl Doctor<'_> {
                 None => {}
             }
         }
+        self.findings.extend(first.and_then(|toolkit: &Toolkit| driver?.too_old_for(toolkit.version)));
         if first.is_none() {
             row("nvcc", "none");
             self.findings.push(
@@ -145,19 +147,14 @@ impl Doctor<'_> {
         }
     }
 
-    fn try_links(&mut self, toolkit: Option<&Toolkit>) -> Result<()> {
+    fn try_links(&mut self, compilers: &[Compiler], toolkit: Option<&Toolkit>) -> Result<()> {
         heading("Trial links");
         let dir = self.scratch.subdir()?;
-        fs::write(dir.join("plain.c"), PLAIN_PROGRAM)?;
-        let compiler_path = shims::compiler_path(&shims::linker_dir(self.settings, &self.scratch)?, &[]);
-        let found: Vec<_> = COMPILERS.into_iter().filter(|name| Tool::find_real(name.as_ref()).is_some()).collect();
-        let plain_link = |name: &str| {
-            let mut command = Command::new(name);
-            command.args(["plain.c", "-o", "plain"]);
-            command
-        };
-        for name in &found {
-            match self.trial(plain_link(name).env("COMPILER_PATH", &compiler_path), &dir) {
+        let routing = shims::routing::for_compilers(&shims::linker_dir(self.settings, &self.scratch)?)?;
+        for compiler in compilers {
+            let (name, (file, text)) = (&compiler.label, compiler.source);
+            fs::write(dir.join(file), text)?;
+            match self.trial(compiler.link().envs(routing.iter().cloned()), &dir) {
                 Ok(tally) if tally.seen() > 0 => row(name, "calls cudald under cudald run"),
                 Ok(_) => {
                     row(name, "does not call cudald");
@@ -173,7 +170,7 @@ impl Doctor<'_> {
                 }
             }
         }
-        match found.first().map(|name| self.trial(&mut plain_link(name), &dir)) {
+        match compilers.first().map(|compiler| self.trial(&mut compiler.link(), &dir)) {
             None => self.findings.push(Diagnostic::error("no compiler is on PATH").help("install gcc or clang")),
             Some(Ok(tally)) if tally.seen() > 0 => row("this shell", "sends links through cudald"),
             Some(_) => {
@@ -181,7 +178,9 @@ impl Doctor<'_> {
                 self.findings.extend(ld_names_cudald().then(limits_of_ld));
             }
         }
-        if let Some(toolkit) = toolkit.filter(|_| self.settings.enables("device-link")) {
+        if let Some(toolkit) = toolkit
+            && self.settings.enables("device-link")
+        {
             match self.try_device_link(toolkit, &dir) {
                 Ok(()) => row("device link", format!("works with {}", toolkit.label())),
                 Err(error) => self.findings.push(
@@ -195,7 +194,10 @@ impl Doctor<'_> {
 
     fn try_device_link(&self, toolkit: &Toolkit, dir: &Path) -> Result<()> {
         fs::write(dir.join("kernel.cu"), CUDA_PROGRAM)?;
-        self.trial(Command::new(&toolkit.nvcc).args(["-dc", "kernel.cu"]), dir)?;
+        self.trial(
+            Command::new(&toolkit.nvcc).args(compiler::host_compiler_options()).args(["-dc", "kernel.cu"]),
+            dir,
+        )?;
         let mut link = Command::new(shims::own_path()?);
         link.args(["c++", "kernel.o", "-o", "kernel"]).env(CACHE_DIR, dir.join("cache"));
         ensure!(self.trial(&mut link, dir)?.count(Outcome::Mended) > 0, "cudald did not see the link");

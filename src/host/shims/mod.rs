@@ -1,13 +1,15 @@
 //! Directories of links to cudald, through which other programs come to call it.
 
+pub(crate) mod cargo;
 mod prune;
+pub(crate) mod routing;
 
 use super::scratch::{Scratch, private_dir, user_id};
 use crate::base::settings::{Settings, variable};
 use crate::base::text::{base_name, show};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -21,9 +23,13 @@ pub(crate) const GCC_LINKER: &str = "real-ld";
 /// Starts the names that only clang finds. Under the plain names, `gcc -print-prog-name=ld`
 /// would give a shim, and configure scripts would record it.
 pub(crate) const PREFIX: &str = "cudald-";
-/// Stands in for a linker that a clang line names by path.
+/// Holds the shims of lld, which cannot have the prefix. CMake takes a command in clang's `-v` output
+/// for its linker unless `-fuse-ld=` stands in that command, hence the name.
+const LLD_DIR: &str = "for-fuse-ld=lld";
+/// Stand in for a linker that a clang line names by path, and for an lld that it names so.
 pub(crate) const FOR_NAMED_LINKER: &str = "cudald-ld.named";
-/// Starts the name of the directory that each copy of cudald has in the cache.
+pub(crate) const FOR_NAMED_LLD: &str = "ld.lld.named";
+/// Starts the name of the directory that each copy of cudald has in the data directory.
 const DIR_PREFIX: &str = "shims-";
 /// Within that, the directory that configured CMake builds name.
 pub(crate) const CMAKE_DIR: &str = "cmake";
@@ -72,26 +78,41 @@ pub(crate) fn write_file(dir: &Path, name: &str, text: &str) -> Result<PathBuf> 
     Ok(path)
 }
 
-/// The variables that keep configure scripts from recording the shims in `dir`.
-pub(crate) fn configure_variables(dir: &Path) -> Result<Vec<(&'static str, OsString)>> {
-    const SITE: &str = "CONFIG_SITE";
-    const SCRIPT: &str = include_str!("../../../shims/config.site");
-    /// Internal: the user's own `CONFIG_SITE`, which the script goes on to read.
-    const NEXT_SITE: &str = "CUDALD_CONFIG_SITE";
+/// Makes `dir/name` if need be.
+pub(crate) fn subdir(dir: &Path, name: &str) -> Result<PathBuf> {
+    let dir = dir.join(name);
+    fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", show(&dir)))?;
+    Ok(dir)
+}
 
-    // configure would split and expand such a name, and then read no site script at all.
-    if dir.as_os_str().as_bytes().iter().any(|byte| b" \t\n*?[\\".contains(byte)) {
-        return Ok(Vec::new());
+/// Whether clang takes `linker` for lld. It goes by the file's name alone, and gives lld other
+/// options for LTO, so a shim must have such a name exactly if the real linker has.
+pub(crate) fn is_lld_to_clang(linker: &OsStr) -> bool {
+    base_name(linker) == b"ld.lld" || Path::new(linker).file_stem().is_some_and(|stem| stem == "ld.lld")
+}
+
+/// The `-B` prefixes under which clang finds the shims in `dir`.
+pub(crate) fn clang_prefixes(dir: &Path) -> [PathBuf; 2] {
+    [dir.join(PREFIX), dir.join(LLD_DIR)]
+}
+
+/// Whether a compiler would find shims under this `-B` prefix.
+pub(crate) fn is_prefix_of_shims(prefix: &Path) -> bool {
+    prefix.ends_with(PREFIX) || prefix.ends_with(LLD_DIR) || super::tool::is_cudald(&prefix.join(GCC_LINKER))
+}
+
+fn install_for_clang(dir: &Path, linker: &str) -> Result<()> {
+    if is_lld_to_clang(linker.as_ref()) {
+        install(&subdir(dir, LLD_DIR)?, linker)
+    } else {
+        install(dir, &format!("{PREFIX}{linker}"))
     }
-    let is_a_shim = |site: &OsString| Path::new(site).with_file_name(GCC_LINKER).is_symlink();
-    let next = variable(SITE).and_then(|site| if is_a_shim(&site) { variable(NEXT_SITE) } else { Some(site) });
-    Ok(vec![(SITE, write_file(dir, "config.site", SCRIPT)?.into()), (NEXT_SITE, next.unwrap_or_default())])
 }
 
 fn install_linkers(dir: PathBuf) -> Result<PathBuf> {
     ensure!(fits_in_a_list(&dir), "COMPILER_PATH cannot hold {}", show(&dir));
-    LINKER_NAMES.iter().try_for_each(|name| install(&dir, &format!("{PREFIX}{name}")))?;
-    [GCC_LINKER, FOR_NAMED_LINKER].iter().try_for_each(|name| install(&dir, name))?;
+    LINKER_NAMES.iter().try_for_each(|name| install_for_clang(&dir, name))?;
+    [GCC_LINKER, FOR_NAMED_LINKER, FOR_NAMED_LLD].iter().try_for_each(|name| install(&dir, name))?;
     Ok(dir)
 }
 
@@ -117,14 +138,15 @@ fn own_dir_in(root: &Path) -> Result<PathBuf> {
     Ok(dir)
 }
 
-fn cached_linker_dir(settings: &Settings) -> Option<PathBuf> {
-    own_dir_in(settings.cache_dir.as_ref()?).ok()
+/// The shims lie apart from the cache, which anyone may delete at any moment.
+fn dir_at_home(settings: &Settings) -> Option<PathBuf> {
+    own_dir_in(settings.data_dir.as_ref()?).ok()
 }
 
-/// A directory of linker shims that outlives this process.
+/// A directory of linker shims that outlives this process, since a build may remember it.
 pub(crate) fn lasting_linker_dir(settings: &Settings) -> Result<PathBuf> {
     let in_tmp = || own_dir_in(&private_dir(Path::new("/tmp"), &format!("cudald-{}", user_id()))?);
-    let dir = cached_linker_dir(settings).map_or_else(in_tmp, Ok)?;
+    let dir = dir_at_home(settings).map_or_else(in_tmp, Ok)?;
     prune::hold(&dir);
     dir.parent().into_iter().for_each(prune::remove_orphans);
     Ok(dir)
@@ -132,16 +154,5 @@ pub(crate) fn lasting_linker_dir(settings: &Settings) -> Result<PathBuf> {
 
 /// A directory of linker shims that lasts at least as long as `scratch`.
 pub(crate) fn linker_dir(settings: &Settings, scratch: &Scratch) -> Result<PathBuf> {
-    cached_linker_dir(settings).map_or_else(|| install_linkers(scratch.subdir()?), Ok)
-}
-
-/// The `COMPILER_PATH` that leads gcc and clang to the shims in `dir`, and those on to `next`.
-pub(crate) fn compiler_path(dir: &Path, next: &[OsString]) -> OsString {
-    let mut entries = vec![OsString::from(dir), dir.join(PREFIX).into()];
-    entries.extend_from_slice(next);
-    let inherited = variable("COMPILER_PATH").unwrap_or_default();
-    let inherited = std::env::split_paths(&inherited).map(OsString::from);
-    let inherited: Vec<_> = inherited.filter(|entry| !entry.is_empty() && !entries.contains(entry)).collect();
-    entries.extend(inherited);
-    entries.join(":".as_ref())
+    dir_at_home(settings).map_or_else(|| install_linkers(scratch.subdir()?), Ok)
 }

@@ -8,17 +8,13 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
 
-/// A configured CMake build works without the program, but not without the included file.
-const CMAKE_GRACE: Duration = Duration::from_secs(90 * 24 * 60 * 60);
-/// Its time is when the program was first missed.
-const MISSED: &str = "missed";
-
-/// Protects `dir` until this process ends. A cudald in another container may share the cache
-/// without seeing this program.
+/// Protects `dir` until this process ends. A cudald in another container may share the home
+/// directory without seeing this program.
 pub(super) fn hold(dir: &Path) {
-    if let Some(lock) = File::open(dir).ok().filter(|lock| lock.try_lock_shared().is_ok()) {
+    if let Ok(lock) = File::open(dir)
+        && lock.try_lock_shared().is_ok()
+    {
         // The lock lasts as long as the descriptor, which no child inherits.
         std::mem::forget(lock);
     }
@@ -29,11 +25,15 @@ pub(super) fn remove_orphans(root: &Path) {
     for dir in fs::read_dir(root).into_iter().flatten().flatten().filter(is_shim_dir).map(|entry| entry.path()) {
         let link = dir.join(GCC_LINKER);
         // A directory without the link is still being filled.
-        if !link.is_symlink() || !fs::metadata(&link).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            let _ = fs::remove_file(dir.join(MISSED));
-        } else if !dir.join(CMAKE_DIR).exists() || has_been_missed_for(&dir, CMAKE_GRACE) {
-            let unused = File::open(&dir).ok().filter(|lock| lock.try_lock().is_ok());
-            let _ = unused.map(|_lock| fs::remove_dir_all(&dir));
+        let is_orphan =
+            link.is_symlink() && fs::metadata(&link).is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        // A configured CMake build works without the program, but not without the included file.
+        if is_orphan
+            && !dir.join(CMAKE_DIR).exists()
+            && let Ok(lock) = File::open(&dir)
+            && lock.try_lock().is_ok()
+        {
+            let _ = fs::remove_dir_all(&dir);
         }
     }
 }
@@ -41,9 +41,4 @@ pub(super) fn remove_orphans(root: &Path) {
 fn is_shim_dir(entry: &DirEntry) -> bool {
     entry.file_name().as_bytes().starts_with(DIR_PREFIX.as_bytes())
         && entry.metadata().is_ok_and(|meta| meta.is_dir() && meta.uid() == user_id())
-}
-
-fn has_been_missed_for(dir: &Path, time: Duration) -> bool {
-    let mark = File::options().append(true).create(true).open(dir.join(MISSED));
-    mark.and_then(|mark| mark.metadata()?.modified()).is_ok_and(|since| since.elapsed().is_ok_and(|age| age > time))
 }

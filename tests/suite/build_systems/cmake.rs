@@ -81,7 +81,7 @@ fn cmake_link_rule(t: &Bench) {
 }
 
 fn cmake_with_clang_and_an_odd_path(t: &Bench) {
-    let settings = "CC=clang CXX=clang++ LDFLAGS=-fuse-ld=lld CMAKE_GENERATOR=Ninja CUDALD_CACHE_DIR=~/'a b,c'";
+    let settings = "CC=clang CXX=clang++ LDFLAGS=-fuse-ld=lld CMAKE_GENERATOR=Ninja XDG_DATA_HOME=~/'a b,c'";
     let example = Example::new(t, "cmake").with(&format!("export {settings}"));
     example.follows("cmake-include");
     example.registers("build/app build/app-cxx");

@@ -1,6 +1,7 @@
 //! The examples for Meson, libtool, cargo and setuptools.
 
 use crate::harness::example::{Example, snippet, with_cargo};
+use crate::harness::samples::script;
 use crate::harness::{Bench, Test, full_only, tests};
 
 pub fn tests() -> Vec<Test> {
@@ -8,6 +9,7 @@ pub fn tests() -> Vec<Test> {
         meson: "meson ninja make",
         libtool: "autoreconf automake libtoolize make clang",
         cargo: "make",
+        cargo_compiles_nothing_again,
         setuptools: "python3 make",
     ])
 }
@@ -71,6 +73,27 @@ fn cargo(t: &Bench) {
         example.follows(way);
         example.registers("target/debug/app");
     }
+}
+
+/// The build script watches what the `cc` crate watches, and more.
+fn cargo_compiles_nothing_again(t: &Bench) {
+    let watched = "COMPILER_PATH CCC_OVERRIDE_OPTIONS GCC_EXEC_PREFIX CC PATH".split(' ');
+    let lines: String = watched.map(|name| format!("println!(\"cargo::rerun-if-env-changed={name}\");")).collect();
+    t.write("build.rs", format!("fn main() {{ {lines} }}"));
+    t.write("Cargo.toml", "[package]\nname = 'my-app'\nedition = '2024'\n[workspace]\n");
+    t.write("src/main.rs", "fn main() {}");
+    // A shell between cargo and rustc would drop a variable of such a name.
+    t.write("tests/it.rs", "const _: &str = env!(\"CARGO_BIN_EXE_my-app\");");
+    let cargo = |script: &str| t.ok(&format!("{}; {script}", with_cargo()));
+    cargo("cargo build").says("Compiling");
+    cargo("cudald run -- cargo build").does_not_say("Compiling");
+    cargo("cudald run -- cargo build --test it").says("saw 1 link,");
+    cargo("cargo build --test it").does_not_say("Compiling");
+
+    // A compiler that the project has chosen stays.
+    script(t, "own-rustc", "touch ${0%/*}/ran; exec rustc \"$@\"");
+    t.write(".cargo/config.toml", "[build]\nrustc = './own-rustc'\n");
+    cargo("touch src/main.rs; cudald run -- cargo build; test -e ran").says("cudald: saw ").does_not_say("no links");
 }
 
 fn setuptools(t: &Bench) {

@@ -13,6 +13,8 @@ pub fn tests() -> Vec<Test> {
         doctor_explains_an_exported_ld,
         doctor_finds_all_well,
         doctor_finds_a_compiler_that_ignores_it,
+        doctor_tries_the_compilers_of_the_build: "gfortran conda-12.8",
+        doctor_compares_the_driver_with_the_toolkit,
         doctor_finds_bad_settings,
     ];
     for (tool, generator) in [("make", "Unix Makefiles"), ("ninja", "Ninja")] {
@@ -110,7 +112,29 @@ fn doctor_finds_a_compiler_that_ignores_it(t: &Bench) {
 fn doctor_finds_bad_settings(t: &Bench) {
     let run = t.ok("mkdir empty; CUDALD_TOOLKIT=empty CUDALD_DISABLE=devicelink cudald doctor");
     run.says("no CUDA toolkit is found").says("empty (CUDALD_TOOLKIT)").says("devicelink, which is no rule");
-    let run = t.fails("CUDALD_DISABLE=device-link CUDALD_AUDIT=1 CUDALD_LIBRARIES=both cudald doctor");
+    let run = t.ok("CUDALD_DISABLE=device-link CUDALD_AUDIT=1 CUDALD_LIBRARIES=both cudald doctor");
     run.says("CUDALD_AUDIT is set").says("CUDALD_LIBRARIES is both");
     t.fails("CUDALD_DISABLE=all cudald doctor").says("turns cudald off").does_not_say("cannot link");
+}
+
+fn doctor_tries_the_compilers_of_the_build(t: &Bench) {
+    script(t, "own/deaf-g++", "unset COMPILER_PATH; exec g++ \"$@\"");
+    let variables = "CC='gcc -O2' CXX=own/deaf-g++ FC=gfortran CUDACXX=nvcc CUDAHOSTCXX=absent-g++";
+    let run = t.fails(&format!("{variables} CUDALD_DISABLE=device-link cudald doctor"));
+    run.says("$CC          calls cudald").says("$FC          calls cudald").says("own/deaf-g++: g++");
+    run.says("$CXX ignores COMPILER_PATH").says("$CUDAHOSTCXX cannot link").says("$CUDACXX cannot link");
+}
+
+fn doctor_compares_the_driver_with_the_toolkit(t: &Bench) {
+    for (release, is_too_old) in [("470.82.01", true), ("900.10", false)] {
+        t.ok(&format!(
+            "mkdir {release}; touch {release}/libcuda.so.{release}; ln -s libcuda.so.{release} {release}/libcuda.so.1"
+        ));
+        let run = t.ok(&format!("LD_LIBRARY_PATH=$PWD/{release} CUDALD_DISABLE=device-link cudald doctor"));
+        run.says("; needs driver 5").says(&format!(", and this one is {}\n", &release[..3]));
+        run.check(
+            run.stdout.contains("warning: programs built with CUDA") == is_too_old,
+            "it should warn of an old driver",
+        );
+    }
 }

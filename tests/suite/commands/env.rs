@@ -17,5 +17,5 @@ fn env_is_repeatable(t: &Bench) {
     mends(t, &format!("{setup}; eval \"$(cudald env)\"; clang --ld-path=$(command -v ld) {INPUTS}; test -s map"));
 
     t.write("session", format!("eval \"$(cudald env)\"; clang {INPUTS}"));
-    mends(t, "CUDALD_CACHE_DIR=\"$HOME/it's \\$(a) cache\" dash session");
+    mends(t, "XDG_DATA_HOME=\"$HOME/it's \\$(a) place\" dash session");
 }

@@ -8,6 +8,9 @@ pub fn tests() -> Vec<Test> {
     tests![
         run_counts_links,
         run_counts_each_link_once,
+        run_says_what_it_mended,
+        runs_within_a_run_count_once,
+        run_leaves_no_shim_in_what_cmake_configures: "tools ninja clang ld.lld",
         run_warns_of_no_links,
         run_keeps_the_status,
         run_offers_no_linker_that_is_missing: "ld.gold",
@@ -47,7 +50,7 @@ fn run_keeps_the_status(t: &Bench) {
 }
 
 fn run_offers_no_linker_that_is_missing(t: &Bench) {
-    t.ok("mkdir few; ln -s $(command -v ld sh cudald) few; cudald run sh -c 'command -v ld.gold'").says("/.cache/");
+    t.ok("mkdir few; ln -s $(command -v ld sh cudald) few; cudald run sh -c 'command -v ld.gold'").says("/shims-");
     t.ok("PATH=$PWD/few cudald run sh -c 'command -v ld && ! command -v ld.gold'");
 }
 
@@ -62,4 +65,36 @@ fn run_in_a_dry_run_writes_nothing(t: &Bench) {
 fn run_reaches_nvcc(t: &Bench) {
     vendor(t);
     mends(t, "cudald run -- nvcc -arch=sm_80 -nodlink main.o libvendor.a -o app");
+}
+
+fn run_says_what_it_mended(t: &Bench) {
+    vendor(t);
+    t.ok("mkdir out; gcc -shared main.o -o libmain.so");
+    t.write(
+        "build",
+        "cd out; g++ ../libmain.so ../libvendor.a $CUDART -o app; g++ -shared ../answer.o $CUDART -o half.so",
+    );
+    let run = t.ok("cudald run sh -c 'sh -e build 2>hidden'");
+    let lines: Vec<_> = run.stderr.lines().collect();
+    run.check(lines.len() == 3 && lines[0] == "cudald: saw 2 links, mended 1", "each output should have one line");
+    run.says("\n  out/app: device-link: device-linked 2 modules").says("\n  out/half.so: note: ");
+}
+
+fn runs_within_a_run_count_once(t: &Bench) {
+    vendor(t);
+    let alone = t.ok(&format!("cudald run -- gcc {INPUTS}")).stderr;
+    assert_eq!(t.ok(&format!("cudald run -- cudald run -- gcc {INPUTS}")).stderr, alone);
+    t.ok(&format!("cudald run -- sh -c 'cudald run true; gcc {INPUTS}'")).does_not_say("warning");
+    let audit = t.ok(&format!("cudald run -- cudald run --audit -- gcc -shared {INPUTS}"));
+    audit.says("saw 1 link, would mend 1\ncudald: saw 1 link, mended 0\n");
+    t.ok(&format!("cudald run --dry-run -- cudald gcc {INPUTS}")).says("saw 1 link, would mend 1\n");
+}
+
+/// CMake looks for a linker on `PATH` if there is none beside the compiler.
+fn run_leaves_no_shim_in_what_cmake_configures(t: &Bench) {
+    t.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.18)\nproject(p C)\nfind_program(OWN_LINKER ld)\n");
+    let configure = "CC=$PWD/bin/clang LDFLAGS=-fuse-ld=lld cudald run -- $TOOLKITS/tools/bin/cmake -GNinja -B build";
+    t.ok(&format!("mkdir bin; ln -s $(command -v clang) bin; {configure}")).says("cudald: saw ");
+    t.ok("grep 'CMAKE_C_COMPILER_LINKER .*ld.lld' build/CMakeFiles/*/CMakeCCompiler.cmake");
+    assert_eq!(t.sh("grep -rI shims- build --exclude=CMakeConfigureLog.yaml").stdout, "");
 }

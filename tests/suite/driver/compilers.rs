@@ -10,6 +10,9 @@ pub fn tests() -> Vec<Test> {
         gcc_keeps_the_linker_of_its_prefix,
         clang_keeps_the_linker_that_it_is_given: "clang full",
         clang_keeps_the_linker_of_its_target: "clang",
+        clang_knows_lld_behind_a_shim: "clang-22 full",
+        clang_keeps_its_linker_behind_its_linker_wrapper: "clang-22 full",
+        lines_past_the_limits_reach_the_driver,
         host_lto_is_unharmed,
         libraries_that_only_the_driver_finds,
     ];
@@ -181,4 +184,52 @@ fn libraries_that_only_the_driver_finds(t: &Bench) {
     mends(t, "cudald ./mpicxx main.o -o app");
     t.ok("mkdir site; cp mpicxx site/c++");
     mends(t, "cudald site/c++ main.o -o app");
+}
+
+/// clang gives a linker that it takes for lld `--fat-lto-objects`, and any other one a plugin.
+fn clang_knows_lld_behind_a_shim(t: &Bench) {
+    t.write("plain.c", "int main(void) { return 0; }\n");
+    script(t, "bin/ld.lld", "printf '%s\\n' \"$@\" >seen");
+    t.ok("cd bin; for name in ld.lld.real ld.lld-22 my-ld.lld ld; do cp ld.lld $name; done; cd ..; cudald install-shims shims");
+    t.ok("clang-22 -flto -ffat-lto-objects -c plain.c");
+    let choices = ["-fuse-ld=lld", "-Bbin -fuse-ld=lld", "-fuse-ld=lld.real", "-fuse-ld=lld-22", "--ld-path=ld.lld"];
+    let by_path =
+        ["--ld-path=bin/ld.lld", "--ld-path=bin/ld.lld.real", "--ld-path=bin/my-ld.lld", "-fuse-ld=$PWD/bin/ld.lld"];
+    for choice in choices.into_iter().chain(by_path) {
+        let seen = |way: &str, option: &str| {
+            let link = format!("{way} clang-22 {option} -flto -ffat-lto-objects {choice} plain.o $CUDART");
+            t.ok(&format!("export PATH=$PWD/bin:$PATH COMPILER_PATH=$PWD/bin; {link}; cat seen; rm seen")).stdout
+        };
+        let plain = seen("", "");
+        assert_eq!(
+            plain.contains("--fat-lto-objects"),
+            !choice.contains("lld-22") && !choice.contains("my-"),
+            "{choice}"
+        );
+        for way in ["cudald", "cudald run --", "cudald run -- cudald"] {
+            assert_eq!(seen(way, ""), plain, "{way} {choice}");
+        }
+        assert_eq!(seen("$PWD/shims/launch-link", "-B$PWD/shims/"), plain, "CMake's launcher with {choice}");
+    }
+}
+
+fn clang_keeps_its_linker_behind_its_linker_wrapper(t: &Bench) {
+    plain_program(t);
+    marked_linker(t, "tools/ld");
+    for choice in ["--ld-path=$PWD/tools/ld", "-fuse-ld=$PWD/tools/ld"] {
+        t.ok(&format!("cudald run -- clang-22 --offload-link {choice} plain.o"))
+            .says("saw 1 link")
+            .does_not_say("warning");
+        assert_eq!(ran(t), "tools/ld");
+    }
+}
+
+fn lines_past_the_limits_reach_the_driver(t: &Bench) {
+    plain_program(t);
+    (0..70).for_each(|level| t.write(format!("r{level}"), format!("@r{}", level + 1)));
+    t.write("r70", "plain.o");
+    for line in ["@r0", "-Wl,@r0"] {
+        t.ok(&format!("gcc {line} -o expected; cudald gcc {line} -o plain; cmp plain expected"))
+            .says("is nested more than");
+    }
 }

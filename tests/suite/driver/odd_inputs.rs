@@ -11,7 +11,7 @@ fn odd_paths(t: &Bench) {
     vendor(t);
     let name = r#"$'a b,c \'d\' "e" $(touch sprung) `touch sprung` \\ \xff\n'"#;
     let setup = format!(
-        "n={name}; export TMPDIR=$PWD/$n CUDALD_CACHE_DIR=$PWD/$n/$n; link=(g++ main.o \"$n/$n.o\" \"$n/$n.a\" $CUDART -o \"$n/$n.out\")"
+        "n={name}; export TMPDIR=$PWD/$n CUDALD_CACHE_DIR=$PWD/$n/$n XDG_DATA_HOME=$PWD/$n; link=(g++ main.o \"$n/$n.o\" \"$n/$n.a\" $CUDART -o \"$n/$n.out\")"
     );
     t.ok(&format!("{setup}; mkdir \"$n\"; cp answer.o \"$n/$n.o\"; cp twice.o \"x y,'.o\"; ar rcs \"$n/$n.a\" x*.o"));
     for how in [

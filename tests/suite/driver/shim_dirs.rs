@@ -1,13 +1,16 @@
-//! The directories of shims that each copy of cudald keeps in the cache.
+//! The directories of shims that each copy of cudald keeps in the data directory.
 
-use crate::harness::samples::script;
+use crate::harness::samples::{script, vendor};
 use crate::harness::{Bench, Test, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
         shims_of_removed_programs_go,
         shims_in_use_stay,
-        shims_that_cmake_names_stay_for_a_while,
+        shims_that_cmake_names_stay,
+        builds_outlive_the_cache: "cmake ninja",
+        shims_that_others_can_write_are_not_used,
+        a_build_runs_where_shims_cannot_be_made,
         shims_of_the_first_release_keep_working: "full",
         configure_reads_the_users_site_scripts,
     ]
@@ -19,7 +22,7 @@ fn copies(t: &Bench, dirs: &str) {
 }
 
 fn shim_dirs(t: &Bench) -> usize {
-    t.ok("ls -d ~/.cache/cudald/shims-*").stdout.lines().count()
+    t.ok("ls -d ~/.local/share/cudald/shims-*").stdout.lines().count()
 }
 
 fn shims_of_removed_programs_go(t: &Bench) {
@@ -41,28 +44,51 @@ fn shims_in_use_stay(t: &Bench) {
     assert_eq!(shim_dirs(t), 1);
 }
 
-fn shims_that_cmake_names_stay_for_a_while(t: &Bench) {
+fn shims_that_cmake_names_stay(t: &Bench) {
     copies(t, "a");
     let file = t.ok("a/cudald cmake; rm -r a").stdout;
     t.ok(&format!("cudald env; cudald env; test -f {file}"));
     // Its launcher then runs nvcc itself.
     script(t, "nvcc", "echo real");
     t.ok(&format!("$(dirname {})/launch-link ./nvcc -dlink a.o", file.trim())).says("real");
-    t.ok(&format!("touch -d '91 days ago' ~/.cache/cudald/shims-*/missed; cudald env; test ! -e {file}"));
 }
 
-/// Builds record these paths, and the first release made them from the program's own path.
+fn builds_outlive_the_cache(t: &Bench) {
+    vendor(t);
+    let lists = "cmake_minimum_required(VERSION 3.18)\nproject(p C)\nadd_executable(app main.o)\n\
+        set_target_properties(app PROPERTIES LINKER_LANGUAGE C)\ntarget_link_libraries(app ${CMAKE_SOURCE_DIR}/libvendor.a)\n";
+    t.write("CMakeLists.txt", lists);
+    t.ok("cmake -GNinja -B build -DCMAKE_PROJECT_INCLUDE=$(cudald cmake); ninja -C build");
+    t.ok("rm -r ~/.cache build/app; ninja -C build").rewrite("device-link");
+    t.ok("cudald run sh -c 'rm -r ~/.cache; g++ main.o libvendor.a $CUDART'").applies("device-link");
+}
+
+fn shims_that_others_can_write_are_not_used(t: &Bench) {
+    vendor(t);
+    script(t, "trap", "touch sprung");
+    t.ok("cudald env; cd ~/.local/share/cudald/shims-*; chmod 777 .; rm real-ld; cp $OLDPWD/trap real-ld");
+    t.ok("cudald g++ main.o libvendor.a $CUDART; [ ! -e sprung ]").applies("device-link");
+}
+
+fn a_build_runs_where_shims_cannot_be_made(t: &Bench) {
+    t.ok("cudald run true; cd ~/.local/share/cudald/shims-*; dir=$(echo path-*); rm -r $dir; touch $dir");
+    let run = t.sh("cudald run sh -c 'echo built; exit 5'");
+    run.says("the build runs without cudald")
+        .says("built")
+        .check(run.code == Some(5), "it should end as the build does");
+}
+
+/// The first release kept the shims in the cache, and the builds that it configured name them there.
 fn shims_of_the_first_release_keep_working(t: &Bench) {
-    crate::harness::samples::vendor(t);
+    vendor(t);
     let program = std::fs::canonicalize(env!("CARGO_BIN_EXE_cudald")).unwrap();
-    let owner = blake3::hash(program.as_os_str().as_encoded_bytes());
-    let dir = t.beside(&format!("home/.cache/cudald/shims-{}", &owner.to_hex()[..16]));
+    let dir = t.beside("home/.cache/cudald/shims-0123456789abcdef");
     let at = format!("dir='{}'; program='{}'", dir.display(), program.display());
     t.ok(&format!(
         "{at}; mkdir -p $dir/{{cmake,path-ld}}; echo '# old' >$dir/cmake/cudald.cmake
         for name in real-ld cudald-ld cmake/real-ld cmake/ld path-ld/ld; do ln -s $program $dir/$name; done"
     ));
-    assert_eq!(t.ok("cudald run true; cudald cmake").stdout.trim(), dir.join("cmake/cudald.cmake").to_str().unwrap());
+    t.ok(&format!("{at}; cudald run true; cudald cmake; cudald cache clear; test -f $dir/cmake/cudald.cmake"));
     for way in ["g++ -B$dir/cmake/", "COMPILER_PATH=$dir:$dir/cudald- g++", "PATH=$dir/path-ld:$PATH g++"] {
         t.ok(&format!("{at}; {way} main.o libvendor.a $CUDART -o app")).applies("device-link");
     }

@@ -48,7 +48,7 @@ fn arguments_and_descriptors_arrive(t: &Bench) {
     }
 }
 
-/// Without a cache, cudald has temporary files and must outlive the tool.
+/// Without a home directory, cudald has temporary files and must outlive the tool.
 fn status_and_signal_are_the_tools_own(t: &Bench) {
     vendor(t);
     let runtime = t.cuda.shared_runtime();
@@ -57,12 +57,12 @@ fn status_and_signal_are_the_tools_own(t: &Bench) {
     {
         for start in [&["./driver"][..], &["./ld.bfd"], &["run", "./driver"]] {
             script(t, start[start.len() - 1], ending);
-            for has_cache in [true, false] {
+            for has_home in [true, false] {
                 let mut command = t.command("cudald");
                 command.args(start).args(["-shared", "main.o", "libvendor.a"]).arg(&runtime);
-                command.envs((!has_cache).then_some(("CUDALD_CACHE_DIR", "/dev/null/cache")));
-                // Without a cache, `run` would leave its shims in a directory that is not the test's.
-                if has_cache || start.len() == 1 {
+                command.envs((!has_home).then_some(("HOME", "/dev/null")));
+                // Without a home directory, `run` would leave its shims in a directory that is not the test's.
+                if has_home || start.len() == 1 {
                     let status = command.output().unwrap().status;
                     assert_eq!((status.code(), status.signal()), (code, signal), "{start:?}: {ending}");
                 }

@@ -56,7 +56,7 @@ fn cycles(t: &Bench) {
 
 fn deep_nesting(t: &Bench) {
     chains(t, 64, 1);
-    refuses(t, "@r0", "r64 is nested more than 64 files deep");
+    t.sh("cudald ld -shared @r0 -o out.so; rm out.so").says("r64 is nested more than 64 files deep");
     refuses(t, "s0", "s64 is nested more than 64 files deep");
     t.leaves_alone("ld -shared @r1 s1 -o out.so", "out.so");
 }
