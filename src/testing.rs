@@ -4,6 +4,7 @@ pub use crate::base::{Arch, Version};
 pub use crate::cmdline::driver_line::DriverLine;
 pub use crate::cmdline::{Flavor, Item, LinkLine, Name};
 pub use crate::device::symbols::DeviceSymbols;
+pub use crate::device::traits::{Loss, Trait, Traits};
 pub use crate::driver::sniff::may_involve_cuda;
 pub use crate::formats::{Contents, Elf, File, Presence, Store};
 pub use crate::resolve::{Linker, Resolution};

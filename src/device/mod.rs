@@ -14,5 +14,6 @@ pub(crate) mod router;
 pub(crate) mod samples;
 pub(crate) mod shrink;
 pub(crate) mod symbols;
+pub(crate) mod traits;
 
 pub(crate) use module::Module;

@@ -19,7 +19,8 @@ fn dynamic_value(file: Elf, tag: u32) -> Option<u64> {
     entries.iter().find(|entry| entry.tag32(LE) == Some(tag)).map(|entry| entry.d_val(LE))
 }
 
-fn has_flag(file: Elf, tag: u32, flag: u32) -> bool {
+/// Whether the dynamic entry `tag` has `flag`.
+pub(crate) fn has_flag(file: Elf, tag: u32, flag: u32) -> bool {
     dynamic_value(file, tag).is_some_and(|flags| flags & u64::from(flag) != 0)
 }
 
@@ -85,6 +86,16 @@ pub(crate) fn versions_defined<'a>(file: Elf<'a>) -> Vec<&'a [u8]> {
         names.extend(spellings.next().ok().flatten().and_then(|first| first.name(LE, strings).ok()));
     }
     names
+}
+
+/// The name and the version of each symbol that `file` exports.
+pub(crate) fn versioned_exports<'a>(file: Elf<'a>) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+    let versions = sections(file).versions(LE, file.data).ok().flatten().unwrap_or_default();
+    (1..file.symbol_count()).filter_map(move |index| {
+        let symbol = file.symbol_at(index).filter(|it| it.is_defined() && !it.local && !it.is_hidden())?;
+        let version = versions.version(versions.version_index(LE, object::SymbolIndex(index))).ok().flatten();
+        Some((symbol.name, version.map(|version| version.name())))
+    })
 }
 
 /// A definition, with its extent.

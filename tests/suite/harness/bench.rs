@@ -1,11 +1,14 @@
 //! A directory in which one test runs shell commands.
 
 use super::needs::{Cuda, project_dir};
+use super::traits::PlainLink;
+use cudald::testing::Loss;
 use serde_json::Value;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 use tempfile::TempDir;
 
 /// Commands see `cudald` and the test's `nvcc` on `PATH`, and these variables:
@@ -19,11 +22,12 @@ pub struct Bench {
     /// As in [`super::LINKERS`].
     pub linker: String,
     root: TempDir,
+    pub(super) plain_link: Mutex<Option<PlainLink>>,
 }
 
 /// How a command ended.
 pub struct Run {
-    script: String,
+    pub(super) script: String,
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -44,7 +48,7 @@ impl Bench {
 
     fn with(cuda: Cuda, linker: &str) -> Self {
         let root = tempfile::Builder::new().prefix("link-test-").tempdir().unwrap();
-        let bench = Self { cuda, linker: linker.to_owned(), root };
+        let bench = Self { cuda, linker: linker.to_owned(), root, plain_link: Mutex::default() };
         for dir in ["work", "home", "tmp", "bin"] {
             fs::create_dir(bench.beside(dir)).unwrap();
         }
@@ -91,17 +95,29 @@ impl Bench {
     }
 
     /// Runs a bash script, which stops at its first failure.
+    #[track_caller]
     pub fn sh(&self, script: &str) -> Run {
+        let (run, lost) = self.sh_with_losses(script);
+        run.check(lost.is_empty(), &format!("it should keep all that the plain link gave: {lost:#?}"));
+        run
+    }
+
+    /// As [`Self::sh`], but returns what a repair lost against the plain link before it.
+    pub fn sh_with_losses(&self, script: &str) -> (Run, Vec<Loss>) {
         let _ = fs::remove_file(self.beside("log"));
+        // File times come from a coarser clock than `SystemTime::now`.
+        let started = fs::File::create(self.beside("started")).unwrap().metadata().unwrap().modified().unwrap();
         let output = self.command("bash").args(["-euo", "pipefail", "-c", script]).output().unwrap();
         let log = fs::read_to_string(self.beside("log")).unwrap_or_default();
-        Run {
+        let run = Run {
             script: script.to_owned(),
             code: output.status.code(),
             stdout: String::from_utf8_lossy(&output.stdout).into(),
             stderr: String::from_utf8_lossy(&output.stderr).into(),
             log: log.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
-        }
+        };
+        let lost = self.lost_against_the_plain_link(&run, started).unwrap_or_default();
+        (run, lost)
     }
 
     #[track_caller]

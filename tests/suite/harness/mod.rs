@@ -10,6 +10,7 @@ pub mod mock;
 mod needs;
 pub mod own_tests;
 pub mod samples;
+pub mod traits;
 
 pub use bench::{Bench, Run};
 pub use needs::{LINKERS, TOOLKITS, fetched, project_dir};

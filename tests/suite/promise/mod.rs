@@ -10,8 +10,9 @@ mod objects;
 mod outcome;
 mod pool;
 mod search;
+mod traits;
 
-use crate::harness::{Test, on_each_linker, tests};
+use crate::harness::{Test, groups, on_each_linker, tests};
 
 pub fn tests() -> Vec<Test> {
     use {link::broken_links_are_told_from_healthy_ones, nvcc::*, nvcc_options::every_option_has_values};
@@ -22,5 +23,6 @@ pub fn tests() -> Vec<Test> {
         nvcc_lines,
     ];
     all.extend(on_each_linker("links", link::links));
+    all.extend(groups![traits]);
     all
 }
