@@ -1,6 +1,6 @@
 //! Modules: the relocatable device code of one source file each.
 
-use super::fatbin::{Fatbin, Image, Kind};
+use super::fatbin::{Fatbin, Image, Kind, Unknown};
 use super::libraries::WRAPPER_PREFIX;
 use super::symbols::{DeviceSymbols, is_built_in};
 use crate::base::text::{list, os, show};
@@ -155,6 +155,11 @@ pub fn module_ids(elf: Elf<'_>) -> (Vec<&[u8]>, Vec<&[u8]>) {
 /// Every fatbin in one section of a file.
 pub(crate) fn fatbins_in<'a>(elf: Elf<'a>, section: &[u8]) -> impl Iterator<Item = Fatbin<'a>> + use<'a> {
     Fatbin::all_in(elf.section(section).map_or(&[], |section| section.data))
+}
+
+/// The first thing in the fatbins of a file that cudald does not understand.
+pub(crate) fn unknown_code(elf: Elf) -> Option<Unknown> {
+    [MODULE_CODE, LINKED_CODE].into_iter().find_map(|name| Fatbin::unknown_in(elf.section(name)?.data))
 }
 
 /// The fatbins that device links made, as opposed to those compiled without `-rdc`.

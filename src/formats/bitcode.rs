@@ -12,8 +12,8 @@ pub(super) const STAND_IN_ABI: [u8; 2] = [elf::ELFOSABI_STANDALONE, b'B'];
 
 const STRINGS_BLOCK: u64 = 23;
 const SYMBOLS_BLOCK: u64 = 25;
-/// The layout of the table since LLVM 13.
-const KNOWN_VERSION: usize = 3;
+/// LLVM writes 3 from release 13 on, and 4 from 23 on. They differ only in a record that cudald does not read.
+const KNOWN_VERSIONS: [usize; 2] = [3, 4];
 
 // Indices of 32-bit words in the table's header. Each starts a pair of offset and size.
 const PRODUCER: usize = 1;
@@ -65,7 +65,9 @@ impl<'a> Bitcode<'a> {
     pub(crate) fn parse(data: &'a [u8]) -> Result<Self, BitcodeError> {
         let (table, strings) = find_tables(data)?;
         match word(table, 0) {
-            Some(KNOWN_VERSION) => Self::read(table, strings).ok_or(BitcodeError::Damaged),
+            Some(version) if KNOWN_VERSIONS.contains(&version) => {
+                Self::read(table, strings).ok_or(BitcodeError::Damaged)
+            }
             Some(version) => Err(BitcodeError::UnknownVersion(version)),
             None => Err(BitcodeError::Damaged),
         }
@@ -74,13 +76,16 @@ impl<'a> Bitcode<'a> {
     fn read(table: &'a [u8], strings: &'a [u8]) -> Option<Self> {
         let string = |record, index| strings.get(word(record, index)?..)?.get(..word(record, index + 1)?);
         let records = table.get(word(table, SYMBOLS)?..)?.get(..word(table, SYMBOLS + 1)?.checked_mul(SYMBOL_SIZE)?)?;
-        // Names hardly overlap. Ones that all did would make the stand-in quadratic in size.
+        // Real names hardly overlap. If all did, the ELF object made of them would be quadratic in size.
         let mut room_for_names = strings.len().saturating_mul(4);
         let mut symbols = Vec::new();
         for record in records.chunks_exact(SYMBOL_SIZE) {
             let (name, flags) = (string(record, 0)?, word(record, FLAGS)?);
             if flags & (GLOBAL | INTERNAL_TO_LLVM) == GLOBAL && !name.is_empty() {
-                room_for_names = room_for_names.checked_sub(name.len()).filter(|_| !name.contains(&0))?;
+                if name.contains(&0) {
+                    return None;
+                }
+                room_for_names = room_for_names.checked_sub(name.len())?;
                 symbols.push(symbol(name, flags));
             }
         }
@@ -192,8 +197,8 @@ impl<'a> Block<'a> {
         let second_is_blob = bits.fixed(1)? == 0 && bits.fixed(3)? == BLOB;
         let record_follows = bits.fixed(self.code_width)? == FIRST_DEFINED;
         let length = usize::try_from(bits.variable(6)?).ok()?;
-        (has_two_fields && first_is_constant && second_is_blob && record_follows).then_some(())?;
-        bits.aligned_rest()?.get(..length)
+        let is_usual = has_two_fields && first_is_constant && second_is_blob && record_follows;
+        if is_usual { bits.aligned_rest()?.get(..length) } else { None }
     }
 }
 
@@ -205,7 +210,9 @@ struct Bits<'a> {
 
 impl<'a> Bits<'a> {
     fn fixed(&mut self, width: u64) -> Option<u64> {
-        (width <= 32).then_some(())?;
+        if width > 32 {
+            return None;
+        }
         (0..width).try_fold(0, |value, shift| {
             let bit = self.data.get(self.position / 8)? >> (self.position % 8) & 1;
             self.position += 1;
@@ -241,7 +248,7 @@ pub(crate) fn sample(producer: &str, defined: &[&str], undefined: &[&str]) -> Ve
         [strings.len() - text.len(), text.len()]
     };
     let mut words = vec![0; HEADER_WORDS];
-    words[0] = KNOWN_VERSION;
+    words[0] = KNOWN_VERSIONS[0];
     words[PRODUCER..][..2].copy_from_slice(&add(producer));
     words[TRIPLE..][..2].copy_from_slice(&add(&format!("{}-linux-gnu", std::env::consts::ARCH)));
     words[SYMBOLS..][..2].copy_from_slice(&[4 * HEADER_WORDS, defined.len() + undefined.len()]);

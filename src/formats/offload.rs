@@ -3,7 +3,7 @@
 
 use super::{Elf, Section};
 use crate::base::text::{os, show};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use object::LittleEndian as LE;
 use std::collections::HashMap;
 
@@ -16,10 +16,15 @@ const OLD_TABLES: [(&[u8], Producer); 2] =
     [(b"cuda_offloading_entries", Producer::Cuda), (b"omp_offloading_entries", Producer::OpenMp)];
 
 const MAGIC: &[u8] = b"\x10\xff\x10\xad";
-const KNOWN_VERSION: u32 = 1;
 const HEADER_SIZE: usize = 32;
+/// The size of the record that describes one image.
+const RECORD_SIZE: usize = 40;
+/// The one flag of a record: it has properties and no image.
+const METADATA: u32 = 1;
 /// clang writes two or three. The limit keeps a damaged count from costing time.
 const MAX_PROPERTIES: usize = 64;
+/// The longest value of a property that cudald reads.
+const MAX_VALUE: usize = 4096;
 
 /// The language that device code was written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,25 +100,41 @@ pub(crate) fn images(elf: Elf<'_>) -> Result<Vec<Image<'_>>> {
     Ok(images)
 }
 
-/// The images of one section, where they lie end to end with padding between.
+/// The images of one section. Its binaries lie end to end, with padding between.
 pub(crate) fn images_in(mut section: &[u8]) -> Result<Vec<Image<'_>>> {
     let damaged = || format!("has a damaged {} section", show(os(IMAGES)));
     let mut images = Vec::new();
     while let Some(start) = section.iter().position(|&byte| byte != 0) {
         let rest = &section[start..];
-        let version = field(rest, MAGIC.len()).filter(|_| rest.starts_with(MAGIC)).with_context(damaged)?;
-        let version = u32::from_le_bytes(version);
-        ensure!(version == KNOWN_VERSION, "has device code in version {version} of LLVM's format, which is unknown");
+        let version = rest.strip_prefix(MAGIC).and_then(|rest| field(rest, 0)).with_context(damaged)?;
+        let (count, property_size) = match u32::from_le_bytes(version) {
+            1 => (Some(1), 16),
+            // From LLVM 23 on a binary has several images, and a property also has its value's size.
+            2 => (length(rest, 24), 24),
+            version => bail!("has device code in version {version} of LLVM's format, which is unknown"),
+        };
         let size = length(rest, 8).filter(|&size| size >= HEADER_SIZE);
         let (binary, after) = size.and_then(|size| rest.split_at_checked(size)).with_context(damaged)?;
-        images.push(read_image(binary).with_context(damaged)?);
+        let records = || binary.get(length(binary, 16)?..)?.get(..count?.checked_mul(RECORD_SIZE)?);
+        // Images that overlapped could make reading them all take quadratic time.
+        let mut room = binary.len();
+        for record in records().with_context(damaged)?.chunks_exact(RECORD_SIZE) {
+            match field(record, 4).map_or(0, u32::from_le_bytes) {
+                0 => {
+                    let image = read_image(binary, record, property_size).with_context(damaged)?;
+                    room = room.checked_sub(image.bytes.len()).with_context(damaged)?;
+                    images.push(image);
+                }
+                METADATA => {}
+                flags => bail!("has device code with the flags {flags:#x} of LLVM's format, which are unknown"),
+            }
+        }
         section = after;
     }
     Ok(images)
 }
 
-fn read_image(binary: &[u8]) -> Option<Image<'_>> {
-    let record = binary.get(length(binary, 16)?..)?;
+fn read_image<'a>(binary: &'a [u8], record: &[u8], property_size: usize) -> Option<Image<'a>> {
     let mut image = Image {
         kind: match u16::from_le_bytes(field(record, 0)?) {
             1 | 3 => ImageKind::Object,
@@ -129,14 +150,19 @@ fn read_image(binary: &[u8]) -> Option<Image<'_>> {
         bytes: binary.get(length(record, 24)?..)?.get(..length(record, 32)?)?,
     };
     let count = length(record, 16).filter(|&count| count <= MAX_PROPERTIES)?;
-    for pair in binary.get(length(record, 8)?..)?.get(..count * 16)?.chunks_exact(16) {
-        let value = string_at(binary, length(pair, 8)?)?;
-        match string_at(binary, length(pair, 0)?)? {
-            b"triple" => image.triple = value,
-            b"arch" => image.arch = value,
-            b"feature" => image.feature = value,
-            _ => {}
-        }
+    for property in binary.get(length(record, 8)?..)?.get(..count * property_size)?.chunks_exact(property_size) {
+        let key = binary.get(length(property, 0)?..)?;
+        let wanted = match key {
+            _ if key.starts_with(b"triple\0") => &mut image.triple,
+            _ if key.starts_with(b"arch\0") => &mut image.arch,
+            _ if key.starts_with(b"feature\0") => &mut image.feature,
+            _ => continue,
+        };
+        let value = binary.get(length(property, 8)?..)?;
+        *wanted = match length(property, 16) {
+            Some(size) => value.get(..size)?,
+            None => string_at(&value[..value.len().min(MAX_VALUE)], 0)?,
+        };
     }
     Some(image)
 }
@@ -146,7 +172,7 @@ fn read_image(binary: &[u8]) -> Option<Image<'_>> {
 pub(crate) enum EntryKind {
     Kernel,
     Variable,
-    /// A texture or surface reference, or a managed variable of HIP.
+    /// A texture or surface reference, a managed variable of HIP, or an entry of an unknown version.
     Other,
 }
 
@@ -171,6 +197,8 @@ struct Layout {
 
 const OLD_LAYOUT: Layout = Layout { size: 32, name: 8, length: 16, flags: 24 };
 const COMMON_LAYOUT: Layout = Layout { size: 56, name: 24, length: 32, flags: 12 };
+/// How an entry of the common table starts: eight reserved bytes, then its version.
+const KNOWN_START: &[u8] = b"\0\0\0\0\0\0\0\0\x01\0";
 const PRODUCER_FIELD: usize = 10;
 /// The bits of the flags that are zero for kernels and plain variables.
 const KIND_MASK: u32 = 0x7;
@@ -221,6 +249,7 @@ fn read_table<'a>(elf: Elf<'a>, table: Section<'a>, producer: Option<Producer>) 
             producer: producer
                 .or_else(|| Some(Producer::numbered(u16::from_le_bytes(field(entry, PRODUCER_FIELD)?))))?,
             kind: match (length(entry, layout.length)?, flags & KIND_MASK) {
+                _ if producer.is_none() && !entry.starts_with(KNOWN_START) => EntryKind::Other,
                 (0, 0) => EntryKind::Kernel,
                 (_, 0) => EntryKind::Variable,
                 _ => EntryKind::Other,
@@ -241,7 +270,7 @@ pub(crate) mod tests {
         let strings = b"arch\0sm_90\0triple\0nvptx64-nvidia-cuda\0\0\0";
         let (start, size) = (104 + strings.len() as u64, image.len() as u64);
         let words = [start + size, 32, 40, 1 | producer << 16, 72, 2, start, size, 104, 109, 115, 122];
-        [MAGIC, &KNOWN_VERSION.to_le_bytes(), words.map(u64::to_le_bytes).as_flattened(), strings, image].concat()
+        [MAGIC, &1_u32.to_le_bytes(), words.map(u64::to_le_bytes).as_flattened(), strings, image].concat()
     }
 
     #[test]
@@ -253,6 +282,21 @@ pub(crate) mod tests {
             read,
             [(Producer::Cuda, &b"sm_90"[..], &b"one"[..], true), (Producer::OpenMp, b"sm_90", b"two", true)]
         );
+    }
+
+    #[test]
+    fn version_2_has_several_records_and_sized_values() {
+        let record = |flags: u64, properties, image| [1 | 2 << 16 | flags << 32, properties, 1, image, 3];
+        let records = [record(0, 152, 216), record(METADATA.into(), 152, 0), record(0, 176, 219)].concat();
+        let words = [&[222, 32, 3], &records[..], &[200, 205, 5, 200, 210, 6]].concat();
+        let words: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
+        let mut binary = [MAGIC, &2_u32.to_le_bytes(), &words, b"arch\0sm_80sm_90aonetwo"].concat();
+        let read: Vec<_> = images_in(&binary).unwrap().iter().map(|it| [it.arch, it.bytes].join(&b' ')).collect();
+        assert_eq!(read, [&b"sm_80 one"[..], b"sm_90a two"]);
+        binary[36] = 2;
+        assert!(images_in(&binary).unwrap_err().to_string().contains("flags 0x2"));
+        binary[24..32].fill(0xff);
+        assert!(images_in(&binary).unwrap_err().to_string().contains("damaged"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ mod module;
 
 pub(crate) use module::ClangModule;
 
-use super::module::{LINKED_CODE, MODULE_CODE, WRAPPERS, fatbins_in};
+use super::module::{LINKED_CODE, MODULE_CODE, WRAPPERS, fatbins_in, unknown_code};
 use super::symbols::DeviceSymbols;
 use crate::base::Diagnostic;
 use crate::base::text::{brief_list, demangle};
@@ -56,6 +56,9 @@ pub(crate) fn without_code<'k>(mut kernels: Vec<&'k [u8]>, producer: Producer, h
         let Ok(images) = images(holder) else { return Vec::new() };
         kernels.retain(|name| !images.iter().any(|image| memmem::find(image.bytes, name).is_some()));
         return kernels;
+    }
+    if unknown_code(holder).is_some() {
+        return Vec::new();
     }
     for fatbin in fatbins_in(holder, LINKED_CODE).chain(fatbins_in(holder, MODULE_CODE)) {
         // A kernel may exist for some architectures only.

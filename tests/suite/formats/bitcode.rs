@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         removed_references: "full clang-14 ld.lld",
     ];
     all.extend(CLANGS.map(|clang| test(format!("symbols::{clang}"), move |t| symbols(t, clang)).needs(clang)));
+    all.push(test("symbols::clang-23", |t| symbols(t, "$TOOLKITS/llvm-23/bin/clang-23")).needs("llvm-23"));
     let mut links = Vec::new();
     for (clang, linker) in ["clang-14", "clang-22"].into_iter().flat_map(|clang| LINKERS.map(|linker| (clang, linker)))
     {

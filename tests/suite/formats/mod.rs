@@ -4,10 +4,11 @@ mod architectures;
 mod bitcode;
 mod fatbins;
 mod libraries;
+mod llvm23;
 mod nvcc_options;
 
 use crate::harness::{Test, groups};
 
 pub fn tests() -> Vec<Test> {
-    groups![architectures, bitcode, fatbins, libraries, nvcc_options]
+    groups![architectures, bitcode, fatbins, libraries, llvm23, nvcc_options]
 }
