@@ -58,11 +58,12 @@ impl<'a> Context<'a, '_> {
         files.filter_map(|file| Some((libraries::of_input(file, self.link.store)?, file)))
     }
 
-    /// The file that stands for `library` in this link, on the line or as a dependency.
+    /// The file that stands for `library` or its alternative in this link, on the line or as a dependency.
     pub(crate) fn present(&self, library: &CudaLibrary) -> Option<&'a File> {
-        let on_line = self.cuda_inputs().find(|(named, _)| *named == library).map(|(_, file)| file);
+        let on_line = self.cuda_inputs().find(|(named, _)| named.excludes(library)).map(|(_, file)| file);
         let loaded = || self.link.process().libraries.iter().map(|loaded| loaded.file);
-        on_line.or_else(|| loaded().find(|file| libraries::of_input(file, self.link.store) == Some(library)))
+        let is_it = |file: &&File| libraries::of_input(file, self.link.store).is_some_and(|it| it.excludes(library));
+        on_line.or_else(|| loaded().find(is_it))
     }
 
     /// The installs in order of preference, those that the line points to first.

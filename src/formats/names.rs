@@ -2,12 +2,11 @@
 
 use crate::base::text::{base_name, path};
 
-/// Splits `libx.so.1` into `x` and `so.1`, and `libx.a` into `x` and `a`.
+/// Splits `libx.so.1` into `x` and `so.1`, and `libx.alt.a` into `x.alt` and `a`.
 pub(crate) fn split_file_name(file_name: &[u8]) -> Option<(&[u8], &[u8])> {
     let rest = file_name.strip_prefix(b"lib")?;
-    let dot = memchr::memchr(b'.', rest)?;
-    let (name, ending) = (&rest[..dot], &rest[dot + 1..]);
-    (ending == b"a" || ending == b"so" || ending.starts_with(b"so.")).then_some((name, ending))
+    let mut splits = memchr::memchr_iter(b'.', rest).map(|dot| (&rest[..dot], &rest[dot + 1..]));
+    splits.find(|&(_, ending)| ending == b"a" || ending == b"so" || ending.starts_with(b"so."))
 }
 
 /// Whether `file_name` is one of the objects that a compiler driver puts around a link.

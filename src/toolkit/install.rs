@@ -88,22 +88,32 @@ impl Install {
                 prefixes.push(beside("../../math_libs"));
                 prefixes.extend(matches(&beside("../../comm_libs"), "*"));
             }
-            // pip gives each package a folder of its own.
-            Some(b"nvidia") => prefixes.extend(matches(&root.join(".."), "*")),
-            _ if root.ends_with("nvidia") => prefixes.extend(matches(root, "*")),
+            Some(b"nvidia") => prefixes
+                .extend(packages_of_pip(&root.join(".."), &root.file_name().unwrap_or_default().to_string_lossy())),
+            _ if root.ends_with("nvidia") => prefixes.extend(packages_of_pip(root, "cu12")),
             _ => {}
         }
         let of_target = target.toolkit_dirs().iter().map(|name| format!("targets/{name}/lib"));
         let below: Vec<_> =
             of_target.chain([format!("lib/{}", target.multiarch()), "lib64".into(), "lib".into()]).collect();
         let candidates = prefixes.iter().flat_map(|prefix| below.iter().map(|dir| prefix.join(dir)));
-        distinct(candidates.filter_map(|dir| dir.canonicalize().ok()))
+        // pip's TensorRT has no `lib`.
+        let tensorrt = prefixes.iter().filter(|prefix| prefix.ends_with("tensorrt_libs")).cloned();
+        distinct(candidates.chain(tensorrt).filter_map(|dir| dir.canonicalize().ok()))
     }
 
     /// Its root and how it was found.
     pub(crate) fn label(&self) -> String {
         format!("{} ({})", show(&self.root), self.origin)
     }
+}
+
+/// pip gives each package a folder: in `nvidia`, there again under the `release` (`cu13`), or beside `nvidia`.
+fn packages_of_pip(nvidia: &Path, release: &str) -> Vec<PathBuf> {
+    let packages = matches(nvidia, "*");
+    let of_release: Vec<_> = packages.iter().map(|package| package.join(release)).filter(|dir| dir.is_dir()).collect();
+    let beside = ["../cutensor", "../tensorrt_libs"].map(|name| nvidia.join(name));
+    packages.into_iter().chain(of_release).chain(beside).collect()
 }
 
 /// The directories that may hold the headers of the libraries in `library_dir`, nearest first.

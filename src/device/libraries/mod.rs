@@ -2,9 +2,11 @@
 
 mod retired;
 mod stub;
+mod table;
 
 pub(crate) use retired::{Retired, retired};
 pub(crate) use stub::is_stub;
+pub(crate) use table::LIBRARIES;
 
 use crate::base::text::base_name;
 use crate::cmdline::Name;
@@ -18,102 +20,11 @@ use std::path::Path;
 pub struct CudaLibrary {
     /// As in `-l<name>`.
     pub name: &'static str,
-    /// What its public symbols start with.
+    /// What its public symbols start with. One that ends in `$` is a whole name.
     pub prefixes: &'static [&'static str],
     /// The libraries that its static form is known to need, likeliest first.
     pub companions: &'static [&'static str],
 }
-
-const fn row(
-    name: &'static str,
-    prefixes: &'static [&'static str],
-    companions: &'static [&'static str],
-) -> CudaLibrary {
-    CudaLibrary { name, prefixes, companions }
-}
-
-const NPP_IMAGE: &[&str] = &["nppi"];
-const NVSHMEM: &[&str] = &["nvshmem", "nvshmemx", "nvshmemi", "nvshmemid"];
-const NVPERF: &[&str] = &["NVPW_", "NVPA_"];
-const CUDNN_PARTS: &[&str] = &[
-    "cudnn_graph",
-    "cudnn_ops",
-    "cudnn_cnn",
-    "cudnn_adv",
-    "cudnn_heuristic",
-    "cudnn_engines_precompiled",
-    "cudnn_engines_runtime_compiled",
-];
-
-/// Users stand before the libraries they need, so that additions come out in link order.
-pub(crate) static LIBRARIES: &[CudaLibrary] = &[
-    row("nvshmem_device", &["nvshmemx", "nvshmemi"], &["nvshmem_host"]),
-    row("nvshmem_host", NVSHMEM, &[]),
-    row("nvshmem", NVSHMEM, &[]),
-    row("nccl", &["nccl", "pnccl"], &[]),
-    row("cudnn", &["cudnn"], CUDNN_PARTS),
-    row("cudnn_adv", &["cudnn"], CUDNN_PARTS),
-    row("cudnn_cnn", &["cudnn"], CUDNN_PARTS),
-    row("cudnn_ops", &["cudnn"], CUDNN_PARTS),
-    row("cudnn_heuristic", &[], CUDNN_PARTS),
-    row("cudnn_engines_precompiled", &[], CUDNN_PARTS),
-    row("cudnn_engines_runtime_compiled", &[], CUDNN_PARTS),
-    row("cudnn_engines_tensor_ir", &[], CUDNN_PARTS),
-    row("cudnn_ext", &["cudnn"], CUDNN_PARTS),
-    row("cudnn_graph", &["cudnn"], CUDNN_PARTS),
-    row("cudnn_adv_train", &["cudnn"], &[]),
-    row("cudnn_adv_infer", &["cudnn"], &[]),
-    row("cudnn_cnn_train", &["cudnn"], &[]),
-    row("cudnn_cnn_infer", &["cudnn"], &[]),
-    row("cudnn_ops_train", &["cudnn"], &[]),
-    row("cudnn_ops_infer", &["cudnn"], &[]),
-    row("cutensor", &["cutensor"], &["cublasLt"]),
-    row("nvgraph", &["nvgraph"], &[]),
-    row("cusolverMg", &["cusolverMg"], &["cusolver"]),
-    row("cusolver", &["cusolver"], &["cusolver_lapack", "cusolver_metis"]),
-    row("cusolver_lapack", &[], &[]),
-    row("cusolver_metis", &[], &[]),
-    row("lapack_static", &[], &[]),
-    row("metis_static", &[], &[]),
-    row("cusparse", &["cusparse"], &["nvJitLink"]),
-    row("cublas", &["cublas"], &["cublasLt"]),
-    row("cublasLt", &["cublasLt", "cublasLt_"], &[]),
-    row("cublas_device", &[], &[]),
-    row("cufftw", &[], &["cufft"]),
-    row("cufft", &["cufft", "__cufft"], &["nvJitLink"]),
-    row("curand", &["curand"], &[]),
-    row("nppial", NPP_IMAGE, &["nppc"]),
-    row("nppicc", NPP_IMAGE, &["nppc"]),
-    row("nppidei", NPP_IMAGE, &["nppc"]),
-    row("nppif", NPP_IMAGE, &["nppc"]),
-    row("nppig", NPP_IMAGE, &["nppc"]),
-    row("nppim", NPP_IMAGE, &["nppc"]),
-    row("nppist", NPP_IMAGE, &["nppc"]),
-    row("nppisu", NPP_IMAGE, &["nppc"]),
-    row("nppitc", NPP_IMAGE, &["nppc"]),
-    row("nppicom", NPP_IMAGE, &["nppc"]),
-    row("nppi", NPP_IMAGE, &["nppc"]),
-    row("npps", &["npps", "npps10"], &["nppc"]),
-    row("nppc", &["npp"], &[]),
-    row("nvjpeg", &["nvjpeg"], &[]),
-    row("cufile", &["cuFile"], &[]),
-    row("cupti", &["cupti"], &["nvperf_host"]),
-    row("nvperf_host", NVPERF, &[]),
-    row("nvperf_target", NVPERF, &[]),
-    row("nvrtc", &["nvrtc", "__nvrtc"], &["nvrtc-builtins", "nvptxcompiler"]),
-    row("nvrtc-builtins", &[], &[]),
-    row("nvJitLink", &["nvJitLink", "__nvJitLink"], &["nvptxcompiler"]),
-    row("nvfatbin", &["nvFatbin"], &[]),
-    row("nvvm", &["nvvm"], &[]),
-    row("nvptxcompiler", &["nvPTXCompiler"], &[]),
-    row("nvToolsExt", &["nvtx"], &[]),
-    row("nvtx3interop", &["nvtx"], &[]),
-    row("culibos", &["culibos"], &[]),
-    row("cudadevrt", &[], &[]),
-    row("cudart", &["cuda", "__cuda"], &[]),
-    row("nvidia-ml", &["nvml"], &[]),
-    row("cuda", &["cu", "cudbg"], &[]),
-];
 
 /// Starts the name of the function by which a module announces itself to its device link.
 pub(crate) const REGISTER_PREFIX: &[u8] = b"__cudaRegisterLinkedBinary";
@@ -133,17 +44,23 @@ impl CudaLibrary {
 
     /// Whether it is released on its own, so that the toolkit around it says nothing of it.
     pub fn ships_apart(&self) -> bool {
-        self.is_driver() || ["cudnn", "nccl", "nvshmem", "cutensor"].iter().any(|family| self.name.starts_with(family))
+        self.is_driver() || table::RELEASED_APART.split(' ').any(|family| self.name.starts_with(family))
+    }
+
+    /// Whether it is `other`, or exports the same names, so that a process must not have both.
+    pub(crate) fn excludes(&self, other: &Self) -> bool {
+        let has_both = |group: &&[&str]| group.contains(&self.name) && group.contains(&other.name);
+        self == other || table::ALTERNATIVES.iter().any(has_both)
     }
 
     /// Whether the number in its soname is CUDA's major version.
     pub fn is_numbered_as_cuda(&self) -> bool {
-        matches!(self.name, "cudart" | "cublas" | "cublasLt" | "nvrtc" | "nvJitLink" | "nvjpeg" | "nppc")
+        matches!(self.name, "cudart" | "cublas" | "cublasLt" | "nvrtc" | "nvrtc.alt" | "nvJitLink" | "nvjpeg" | "nppc")
     }
 
     /// Whether it exists as an archive only, so that naming it shows no taste for static libraries.
     pub fn is_always_static(&self) -> bool {
-        matches!(self.name, "cudadevrt" | "culibos" | "nvshmem_device" | "nvptxcompiler")
+        matches!(self.name, "cudadevrt" | "cufilt" | "culibos" | "nvshmem_device" | "nvptxcompiler")
     }
 
     /// Whether other software starts its functions in the same way, as Notepad++ does with `npp`.
@@ -156,17 +73,22 @@ impl CudaLibrary {
         matches!(self.name, "lapack_static" | "metis_static")
     }
 
-    /// The length of the prefix by which `symbol` looks like one of its own. A new word must
-    /// follow, so that `curl_easy_init` is not taken for the driver's.
-    fn claim(&self, symbol: &[u8]) -> Option<usize> {
+    /// The length of its longest prefix that fits `symbol`.
+    fn matching_prefix(&self, symbol: &[u8]) -> Option<usize> {
         let symbol = without_nvshmem_mangling(symbol);
-        let claims = self.prefixes.iter().filter(|prefix| {
-            let next = symbol.strip_prefix(prefix.as_bytes()).and_then(<[u8]>::first);
-            let snake_case = prefix.starts_with("nvshmem");
-            next.is_some_and(|&next| next.is_ascii_uppercase() || prefix.ends_with('_') || snake_case && next == b'_')
-        });
-        claims.map(|prefix| prefix.len()).max()
+        self.prefixes.iter().filter(|prefix| fits(prefix, symbol)).map(|prefix| prefix.len()).max()
     }
+}
+
+/// A new word must follow the prefix, so that `curl_easy_init` is not taken for the driver's.
+fn fits(prefix: &str, symbol: &[u8]) -> bool {
+    if let Some(name) = prefix.strip_suffix('$') {
+        return symbol == name.as_bytes();
+    }
+    symbol.strip_prefix(prefix.as_bytes()).and_then(<[u8]>::first).is_some_and(|&next| {
+        let ends_a_word = prefix.ends_with('_') || prefix.starts_with("_Z");
+        ends_a_word || next.is_ascii_uppercase() || next == b'_' && prefix.starts_with("nvshmem")
+    })
 }
 
 /// NVSHMEM's headers call some of its functions by their C++ names.
@@ -179,8 +101,8 @@ fn without_nvshmem_mangling(symbol: &[u8]) -> &[u8] {
 
 /// The libraries whose symbols look like `symbol`, likeliest first.
 pub fn suggest(symbol: &[u8]) -> Vec<&'static CudaLibrary> {
-    let mut found: Vec<_> = LIBRARIES.iter().filter(|library| library.claim(symbol).is_some()).collect();
-    found.sort_by_key(|library| std::cmp::Reverse(library.claim(symbol)));
+    let mut found: Vec<_> = LIBRARIES.iter().filter(|library| library.matching_prefix(symbol).is_some()).collect();
+    found.sort_by_key(|library| std::cmp::Reverse(library.matching_prefix(symbol)));
     found
 }
 
@@ -191,22 +113,26 @@ pub(crate) fn is_registration_symbol(symbol: &[u8]) -> bool {
 
 /// Whether `symbol` looks like CUDA's. This runs on every symbol of every link.
 pub(crate) fn is_cuda_symbol(symbol: &[u8]) -> bool {
-    matches!(
-        without_nvshmem_mangling(symbol),
-        [b'c', b'u', ..]
-            | [b'n' | b'p', b'v' | b'p' | b'c' | b'n', ..]
-            | [b'N', b'V', b'P', ..]
-            | [b'_', b'_', b'c' | b'f' | b'n', b'u' | b'a' | b'v', ..]
-    ) && (is_registration_symbol(symbol) || LIBRARIES.iter().any(|library| library.claim(symbol).is_some()))
+    let name = without_nvshmem_mangling(symbol);
+    let starts = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start.as_bytes()));
+    let is_candidate = match name.first() {
+        Some(b'c') => starts(&["cu", "createInfer", "createNv"]),
+        Some(b'n') => starts(&["nv", "npp", "nccl"]),
+        Some(b'_') => starts(&["__cu", "__fatbin", "__nv", "_ZN6nvcomp", "_ZNK6nvcomp"]),
+        _ => starts(&["pnccl", "NVP", "CUTENSOR", "bitcomp", "getInfer", "getNv", "initLibNv"]),
+    };
+    let is_in_table = || LIBRARIES.iter().any(|library| library.matching_prefix(symbol).is_some());
+    is_candidate && (is_registration_symbol(symbol) || is_in_table())
 }
 
 /// The library of this name in the table.
 pub(crate) fn named(name: &[u8]) -> Option<&'static CudaLibrary> {
+    // The static form of `nvrtc.alt` is `nvrtc_static.alt`.
+    let (stem, variant) = name.split_at(name.strip_suffix(b".alt").unwrap_or(name).len());
+    let is_static = |rest: &[u8]| matches!(rest, b"_static" | b"_static_nocallback") || rest.starts_with(b"_static_v");
     LIBRARIES.iter().find(|library| {
-        let rest = name.strip_prefix(library.name.as_bytes());
-        rest.is_some_and(|rest| {
-            matches!(rest, b"" | b"_static" | b"_static_nocallback") || rest.starts_with(b"_static_v")
-        })
+        let rest = library.name.as_bytes().strip_suffix(variant).and_then(|own| stem.strip_prefix(own));
+        rest.is_some_and(|rest| rest.is_empty() || is_static(rest))
     })
 }
 
@@ -219,7 +145,7 @@ pub fn of_file(path: &(impl AsRef<Path> + ?Sized)) -> Option<&'static CudaLibrar
 pub(crate) fn of_input(file: &File, store: &Store) -> Option<&'static CudaLibrary> {
     of_file(&file.path).filter(|library| match (library.name, file.contents()) {
         ("cuda", Contents::Shared(elf)) => {
-            elf.symbols().any(|symbol| symbol.is_defined() && library.claim(symbol.name).is_some())
+            elf.symbols().any(|symbol| symbol.is_defined() && library.matching_prefix(symbol.name).is_some())
         }
         ("cuda", _) => false,
         _ if library.is_part_of_cusolver() => store.open(&file.path.with_file_name("libcusolver_static.a")).is_ok(),
@@ -260,13 +186,23 @@ mod tests {
     #[test]
     fn the_quick_test_admits_every_prefix() {
         for prefix in LIBRARIES.iter().flat_map(|library| library.prefixes) {
-            assert!(is_cuda_symbol(format!("{prefix}Xyz").as_bytes()), "{prefix}");
+            let symbol = prefix.strip_suffix('$').map_or(format!("{prefix}Xyz"), Into::into);
+            assert!(is_cuda_symbol(symbol.as_bytes()), "{prefix}");
         }
     }
 
     #[test]
     fn look_alikes_are_not_cuda() {
-        for symbol in ["curl_easy_init", "cupsPrintFile", "cuda_setup", "__cxa_throw", "cu"] {
+        for symbol in [
+            "curl_easy_init",
+            "cupsPrintFile",
+            "cuda_setup",
+            "__cxa_throw",
+            "cu",
+            "createInferRequest",
+            "getLogger",
+            "_ZN8nvcomp_x1fEv",
+        ] {
             assert!(!is_cuda_symbol(symbol.as_bytes()), "{symbol}");
         }
     }
@@ -275,6 +211,8 @@ mod tests {
     fn the_longest_prefix_wins() {
         assert_eq!(suggest(b"cublasLtCreate")[0].name, "cublasLt");
         assert_eq!(suggest(b"cublasLt_for_cublas_SSS")[0].name, "cublasLt");
+        assert_eq!(suggest(b"cusparseLtInit")[0].name, "cusparseLt");
+        assert_eq!(suggest(b"cufftXtSetDistribution")[0].name, "cufftMp");
         assert_eq!(suggest(b"cuFileRead")[0].name, "cufile");
         assert_eq!(suggest(b"_Z31nvshmemi_check_state_and_init_dv")[0].name, "nvshmem_device");
     }
@@ -283,6 +221,9 @@ mod tests {
     fn static_variants_are_the_same_library() {
         assert_eq!(of_file("/x/libcufft_static_nocallback.a").unwrap().name, "cufft");
         assert_eq!(of_file("libcudart.so.12.8.90").unwrap().name, "cudart");
+        assert_eq!(of_file("libnvrtc_static.alt.a").unwrap().name, "nvrtc.alt");
+        assert_eq!(of_file("libnvrtc-builtins.alt.so.12.9").unwrap().name, "nvrtc-builtins.alt");
+        assert_eq!(of_file("libcublas.alt.so"), None);
         assert_eq!(of_file("libcudart.o"), None);
         assert_eq!(of_file("libcuda_static_helpers.a"), None);
     }

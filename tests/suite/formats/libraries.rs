@@ -1,6 +1,6 @@
 //! What cudald knows of NVIDIA's libraries, against the real ones.
 
-use crate::harness::checks::{cures, leaves_alone, mends, run_path, supplied_names};
+use crate::harness::checks::{MOCK_DIRS, cudald, cures, leaves_alone, mends, prints, run_path, supplied_names};
 use crate::harness::{Bench, Test, mock, tests};
 use cudald::testing::libraries::{of_file, suggest};
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,16 +10,23 @@ pub fn tests() -> Vec<Test> {
         exports_lead_to_their_library: "conda-12.8 conda-12.1 conda-13.2 pip-13.0 pip-13.5 nvshmem",
         stubs_are_known_by_their_contents: "conda-12.8 conda-12.1 conda-13.2",
         static_cufft_succeeds_its_form_without_callbacks: "conda-12.8",
+        siblings_are_not_blamed_on_each_other,
+        alternatives_are_never_mixed,
+        found_where_pip_puts_them,
     ]
 }
 
 /// Libraries that no symbol should lead to. The first two export FFTW's and BLAS's names, which mean other
 /// libraries far more often. Their owners open the others, or they are variants that must be asked for.
-const NEVER_ADDED: [&str; 7] = [
+const NEVER_ADDED: [&str; 11] = [
     "libcufftw.",
     "libnvblas.",
     "libnvrtc-builtins.",
     "libnvrtc.alt.",
+    "libnvinfer_vc_plugin.",
+    "libnvcomp_cpu.",
+    "libcudss_commlayer",
+    "libcudss_mtlayer",
     "libcufile_rdma.",
     "libcheckpoint.",
     "libpcsamplingutil.",
@@ -37,6 +44,12 @@ const PRIVATE: &[&str] = &[
     "register",
     "Event",
     "Stream",
+    "__cxa",
+    "createLeanRuntime",
+    "getForwardCompatibilityHelper",
+    // TensorRT declares these two, but any program may have such names.
+    "getLogger",
+    "getPluginRegistry",
 ];
 
 /// cuSOLVER's helpers, which borrow the prefixes of other libraries.
@@ -58,14 +71,21 @@ fn exports_lead_to_their_library(t: &Bench) {
         let public = functions.filter(|name| !PRIVATE.iter().any(|prefix| name.starts_with(prefix)));
         let public = public
             .filter(|name| !library.name.starts_with("cusolver") || !BORROWED.iter().any(|part| name.contains(part)));
-        exports.entry(library.name).or_default().extend(public.map(str::to_owned));
+        // cuSOLVERMp exports hundreds of its own helpers.
+        let public = public.filter(|name| library.name != "cusolverMp" || name.starts_with("cusolver"));
+        // No registry has the full TensorRT. Its lean form exports a part of the same names.
+        let name = library.name.trim_end_matches("_lean");
+        exports.entry(name).or_default().extend(public.map(str::to_owned));
     }
     let leads_to_a_definition = |name: &String| {
         let mut suggested = suggest(name.as_bytes()).into_iter().filter_map(|library| exports.get(library.name));
         suggested.any(|functions| functions.contains(name))
     };
     let strays = exports.iter().flat_map(|(library, names)| names.iter().map(move |name| (library, name)));
-    let strays: Vec<_> = strays.filter(|(_, name)| !leads_to_a_definition(name)).collect();
+    // cuFFTMp has cuFFT's functions too, of another release.
+    let is_cuffts = |library: &str, name: &str| library == "cufftMp" && suggest(name.as_bytes())[0].name == "cufft";
+    let strays: Vec<_> =
+        strays.filter(|(library, name)| !leads_to_a_definition(name) && !is_cuffts(library, name)).collect();
     assert!(strays.is_empty(), "{strays:?}");
     for expected in ["cuda", "cudart", "cublas", "cublasLt", "cufft", "nvrtc", "nvshmem_host"] {
         assert!(exports.get(expected).is_some_and(|names| !names.is_empty()), "{expected} was not read");
@@ -98,4 +118,71 @@ fn static_cufft_succeeds_its_form_without_callbacks(t: &Bench) {
     assert!(supplied_names(t, run.says("removed in CUDA 13.0")).contains("libcufft_static.a"));
     run.rewrite("device-link");
     t.load("app");
+}
+
+/// Each line names the library with the shorter prefix, or none.
+fn siblings_are_not_blamed_on_each_other(t: &Bench) {
+    mock::runtime(t, "cuda", 12);
+    for name in ["cusparse", "cutensor", "cublas", "cusolver"] {
+        mock::shared(t, &format!("cuda/lib/lib{name}.so.2"), &format!("{name}Create=1"), "");
+    }
+    for (named, library, symbol) in [
+        ("cusparse", "cusparseLt", "cusparseLtInit"),
+        ("cutensor", "cutensorMg", "cutensorMgCreate"),
+        ("cublas", "cublasmp", "cublasMpCreate"),
+        ("cusolver", "cusolverMp", "cusolverMpCreate"),
+        ("cudart", "cufftMp", "cufftXtSetDistribution"),
+        ("cudart", "cudss", "cudssCreate"),
+        ("cudart", "cufilt", "__cu_demangle"),
+        ("cudart", "nvcomp", "_ZN6nvcomp17CompressionConfigC1Ev"),
+        ("cudart", "nvinfer", "createInferRuntime_INTERNAL"),
+        ("cudart", "nvonnxparser", "createNvOnnxParser_INTERNAL"),
+    ] {
+        mock::object(t, "main", &format!("main={symbol}"));
+        let link = format!("gcc main.o {MOCK_DIRS} -l{named} -o app");
+        cudald(t, &link).applies("").says(&format!("which lib{library} would define"));
+        mock::shared(t, &format!("cuda/lib/lib{library}.so.0"), &format!("{symbol}=7"), "");
+        assert_eq!(supplied_names(t, &cures(t, &link, "undefined reference")), format!("lib{library}.so"));
+        prints(t, 7);
+    }
+}
+
+/// cuFFTMp exports cuFFT's names too, and NVRTC's `.alt` those of the usual one.
+fn alternatives_are_never_mixed(t: &Bench) {
+    mock::runtime(t, "cuda", 12);
+    mock::shared(t, "cuda/lib/libcufft.so.11", "cufftCreate=1", "");
+    mock::shared(t, "cuda/lib/libcufftMp.so.11", "cufftCreate=10 cufftMpAttachComm=20", "");
+    let link = |libraries: &str| format!("gcc main.o {MOCK_DIRS} -lcudart {libraries} -o app");
+    mock::object(t, "main", "main=cufftCreate");
+    assert_eq!(supplied_names(t, &mends(t, &link(""))), "libcufft.so");
+    leaves_alone(t, &link("-lcufftMp"), "app");
+    mock::object(t, "main", "main=cufftCreate+cufftMpAttachComm");
+    assert_eq!(supplied_names(t, &mends(t, &link(""))), "libcufftMp.so");
+    cudald(t, &link("-lcufft")).applies("").says("libcufftMp.so has it, but a process must not mix the two");
+
+    for (variant, value) in [("", 1), (".alt", 2)] {
+        mock::archive(t, &format!("cuda/lib/libnvrtc_static{variant}.a"), "nvrtcVersion=__nvrtc_builtins");
+        mock::archive(
+            t,
+            &format!("cuda/lib/libnvrtc-builtins_static{variant}.a"),
+            &format!("__nvrtc_builtins={value}"),
+        );
+    }
+    mock::object(t, "main", "main=nvrtcVersion");
+    for (libraries, value) in [("-lnvrtc_static.alt", 2), ("-lnvrtc_static", 1), ("", 1)] {
+        mends(t, &link(libraries));
+        prints(t, value);
+    }
+}
+
+fn found_where_pip_puts_them(t: &Bench) {
+    mock::runtime(t, "site/nvidia/cu13", 13);
+    mock::shared(t, "site/nvidia/cublasmp/cu12/lib/libcublasmp.so.0", "cublasMpCreate=2", "");
+    mock::shared(t, "site/nvidia/cublasmp/cu13/lib/libcublasmp.so.0", "cublasMpCreate=1", "");
+    mock::shared(t, "site/nvidia/libnvcomp/lib64/libnvcomp.so.6", "nvcompGetProperties=10", "");
+    mock::shared(t, "site/cutensor/lib/libcutensor.so.2", "cutensorCreate=100", "");
+    mock::shared(t, "site/tensorrt_libs/libnvinfer.so.11", "getInferLibVersion=1000", "");
+    mock::object(t, "main", "main=cublasMpCreate+nvcompGetProperties+cutensorCreate+getInferLibVersion");
+    cures(t, "gcc main.o -Lsite/nvidia/cu13/lib -lcudart -o app", "undefined reference");
+    prints(t, 1111);
 }
