@@ -97,8 +97,9 @@ fn needed_of<'a>(
     let of_clang = symbols.iter().zip(candidates.iter().map(|it| Some(it.module.source)));
     let all = of_nvcc.iter().map(|module| (module.symbols(), None)).chain(of_clang);
     let spare = all.map(|(symbols, together)| Spare { symbols, needs: needs_of(symbols).collect(), together });
-    let pulled: HashSet<_> = pull(wanted, present, &Vec::from_iter(spare)).into_iter().collect();
-    candidates.into_iter().zip(of_nvcc.len()..).filter(|(_, index)| pulled.contains(index)).map(|(it, _)| it).collect()
+    let pulled = pull(wanted, present, &Vec::from_iter(spare));
+    let mut candidates: Vec<_> = candidates.into_iter().map(Some).collect();
+    pulled.into_iter().filter_map(|index| candidates[index.checked_sub(of_nvcc.len())?].take()).collect()
 }
 
 /// The modules in archives and `--start-lib` groups. One with device functions alone has no host
