@@ -7,6 +7,7 @@ pub(crate) mod libraries;
 pub(crate) mod module;
 pub(crate) mod objects;
 pub(crate) mod offload;
+pub(crate) mod ptx;
 pub(crate) mod pull;
 pub(crate) mod registration;
 pub(crate) mod router;

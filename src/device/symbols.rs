@@ -1,6 +1,7 @@
 //! The symbols of device code, read from a cubin or from PTX text.
 
 use super::fatbin::{Image, Kind};
+use super::ptx;
 use crate::base::Version;
 use crate::formats::{Elf, Presence};
 use anyhow::{Context, Result, bail};
@@ -67,37 +68,20 @@ impl DeviceSymbols {
     }
 
     fn read_ptx(&mut self, text: &[u8]) {
-        for line in text.split(|&byte| byte == b'\n') {
-            let Some(name) = declared_name(line) else {
-                continue;
-            };
-            let has = |word: &[u8]| line.split(u8::is_ascii_whitespace).any(|part| part == word);
-            if has(b".entry") && !has(b".extern") {
-                self.kernels.insert(name.to_vec());
+        for statement in ptx::statements(text).flatten() {
+            let Some(name) = statement.name() else { continue };
+            if statement.has(".entry") && !statement.has(".extern") {
+                self.kernels.insert(name.into());
             }
-            let is_function = has(b".func") || has(b".entry");
-            let set = match line.split(u8::is_ascii_whitespace).next() {
-                Some(b".extern") if !has(b".shared") => &mut self.undefined,
-                Some(b".weak") if is_function => &mut self.shareable,
-                Some(b".weak" | b".visible" | b".common") => &mut self.unique,
+            let set = match ptx::tokens(statement.head).next() {
+                Some(".extern") if !statement.has(".shared") => &mut self.undefined,
+                Some(".weak") if statement.is_code() => &mut self.shareable,
+                Some(".weak" | ".visible" | ".common") => &mut self.unique,
                 _ => continue,
             };
-            set.insert(name.to_vec());
+            set.insert(name.into());
         }
     }
-}
-
-/// The first identifier outside parentheses on a line such as
-/// `.extern .func (.param .b32 r) name`.
-fn declared_name(line: &[u8]) -> Option<&[u8]> {
-    let starts = [".extern", ".visible", ".weak", ".common", ".entry"];
-    starts.iter().find(|start| line.starts_with(start.as_bytes()))?;
-    let is_identifier = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$.".contains(byte);
-    let outside_parentheses = line.split(|&byte| byte == b')');
-    outside_parentheses
-        .filter_map(|part| part.split(|&byte| byte == b'(').next())
-        .flat_map(|part| part.split(|byte| !is_identifier(byte)))
-        .find(|word| matches!(word, [b'_' | b'$' | b'a'..=b'z' | b'A'..=b'Z', ..]))
 }
 
 /// Whether the driver or the device linker supplies `name`, so that no module needs to.
@@ -127,10 +111,10 @@ mod tests {
     fn reads_ptx_declarations() {
         let mut symbols = DeviceSymbols::default();
         symbols.read_ptx(
-            b".extern .func  (.param .b32 func_retval0) twice\n(\n\
+            b".extern .func  (.param .b32 func_retval0) twice\n(\n);\n\
               .extern .shared .align 16 .b8 dynamic[];\n\
               .visible .global .attribute(.managed) .align 4 .u32 total = 3;\n\
-              .weak .entry generic(\n.entry private()\n",
+              .weak .entry generic(\n) {}\n.entry private() { ret; }\n",
         );
         let names = |list: &[&str]| list.iter().map(|name| name.as_bytes().to_vec()).collect();
         assert_eq!(symbols.undefined, names(&["twice"]));

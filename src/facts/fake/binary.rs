@@ -161,9 +161,10 @@ fn with_id(prefix: &[u8], id: &str) -> String {
     show(os(prefix)) + id
 }
 
-/// A fatbin of PTX 8.0, which CUDA 12.0 wrote first.
+/// A fatbin of PTX 8.0, which CUDA 12.0 wrote first. Each line of `ptx` is the start of a declaration.
 fn fatbin(archs: &[u32], ptx: &str) -> Vec<u8> {
-    let mut text = ptx.as_bytes().to_vec();
+    let complete = |line: &str| line.trim_end_matches('(').to_owned() + ";\n";
+    let mut text = ptx.lines().map(complete).collect::<String>().into_bytes();
     text.resize((text.len() + 1).next_multiple_of(8), 0);
     let entry = |&arch: &u32| [fatbin::ptx_header(Arch::plain(arch), (8, 0), text.len()), text.clone()].concat();
     let entries: Vec<u8> = archs.iter().flat_map(entry).collect();

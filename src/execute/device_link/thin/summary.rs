@@ -3,6 +3,7 @@
 //! A linked cubin cannot tell this. Where a part only reads a variable that another part writes,
 //! the optimiser folds it into a constant, and no trace of it is left.
 
+use crate::device::ptx::{self, tokens};
 use crate::device::symbols::DeviceSymbols;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -10,8 +11,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// The compiler's names for data that nothing can write: literals, initial values and libdevice's tables.
 const READ_ONLY: &[&str] = &["$str", "__const_$", "__cudart_", "__unnamed_"];
-/// These directives end with their line, and all others with `;` or a body.
-const WITHOUT_END: &[&str] = &[".version", ".target", ".address_size", ".file", ".loc"];
 /// The local symbol that stands for all the code of a module that cannot be looked into.
 const WHOLE_MODULE: &str = "";
 
@@ -51,12 +50,6 @@ pub(super) struct Summary {
     pub size: usize,
 }
 
-/// A declaration at the top level, and the body or the initial value that follows it.
-struct Statement<'t> {
-    head: &'t str,
-    body: Option<&'t str>,
-}
-
 impl Summary {
     /// Assumes the worst: that all of the module is state, and that it passes function pointers around.
     pub(super) fn opaque(symbols: &DeviceSymbols) -> Self {
@@ -76,27 +69,25 @@ impl Summary {
     /// Fails on anything that it does not know.
     pub(super) fn of_ptx(ptx: &str) -> Result<Self> {
         ensure!(ptx.contains(".version"), "it is not PTX");
-        let text = significant(ptx);
-        let statements = statements(&text)?;
         let mut is_function = HashMap::new();
         let mut declared = Vec::new();
-        for statement in &statements {
-            let has = |directive| words(statement.head).any(|word| word == directive);
-            let is_code = has(".func") || has(".entry");
-            if statement.head.starts_with(".section") || statement.head.starts_with(".pragma") {
+        for statement in ptx::statements(ptx.as_bytes()) {
+            let statement = statement?;
+            let first = tokens(statement.head).next().context("its PTX has a body without a declaration")?;
+            if [".section", ".pragma"].contains(&first) {
                 continue;
             }
-            if !(is_code || has(".global") || has(".const") || has(".shared")) {
-                bail!("its PTX has `{}`", words(statement.head).next().unwrap_or_default());
-            }
-            let name = first_name(statement.head).context("its PTX has a declaration without a name")?;
+            let is_code = statement.is_code();
+            let is_known = is_code || [".global", ".const", ".shared"].iter().any(|space| statement.has(space));
+            ensure!(is_known, "its PTX has `{first}`");
+            let name = statement.name().context("its PTX has a declaration without a name")?;
             is_function.insert(name, is_code);
             declared.push((name, is_code, statement));
         }
 
         let mut summary = Self { size: ptx.len(), ..Self::default() };
-        for (name, is_code, Statement { head, body }) in declared {
-            let has = |directive| words(head).any(|word| word == directive);
+        for (name, is_code, statement) in declared {
+            let (has, body) = (|directive| statement.has(directive), statement.body);
             if has(".extern") && has(".shared") {
                 summary.dynamic_shared.insert(name.into());
             }
@@ -146,93 +137,30 @@ impl Summary {
 
 impl Definition {
     /// `is_function` has every name that the module declares.
-    fn read_body(&mut self, body: &str, is_function: &HashMap<&str, bool>) -> Result<()> {
-        for instruction in body.split(';') {
-            let mut is_callee = false;
-            let mut depth = 0_usize;
-            for piece in instruction.split_inclusive(['(', ')']) {
-                for word in words(piece) {
-                    // Inline assembly can declare a variable within a function.
-                    ensure!(word != ".global" && word != ".const", "a function in its PTX declares a variable");
-                    if word == "call" || word.starts_with("call.") {
-                        is_callee = true;
-                        continue;
-                    }
+    fn read_body(&mut self, body: &[u8], is_function: &HashMap<&str, bool>) -> Result<()> {
+        let (mut awaits_callee, mut depth) = (false, 0_usize);
+        for token in tokens(body) {
+            match token {
+                ";" => (awaits_callee, depth) = (false, 0),
+                "(" => depth += 1,
+                ")" => depth = depth.saturating_sub(1),
+                // Inline assembly can declare a variable within a function.
+                ".global" | ".const" => bail!("a function in its PTX declares a variable"),
+                _ if token == "call" || token.starts_with("call.") => awaits_callee = true,
+                _ if token.bytes().all(ptx::is_in_word) => {
                     // The callee is the first operand outside parentheses.
-                    let is_called = depth == 0 && std::mem::take(&mut is_callee);
-                    let known = is_function.get(word);
+                    let is_called = depth == 0 && std::mem::take(&mut awaits_callee);
+                    let known = is_function.get(token);
                     self.is_indirect |= is_called != (known == Some(&true));
-                    if known.is_some() && !self.references.contains(word) {
-                        self.references.insert(word.into());
+                    if known.is_some() && !self.references.contains(token) {
+                        self.references.insert(token.into());
                     }
                 }
-                depth = if piece.ends_with('(') { depth + 1 } else { depth.saturating_sub(1) };
+                _ => {}
             }
         }
         Ok(())
     }
-}
-
-/// Names, registers, numbers, directives and instructions with their modifiers.
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"_$%.".contains(letter))
-        .filter(|word| !word.is_empty())
-}
-
-/// The first name outside parentheses.
-fn first_name(head: &str) -> Option<&str> {
-    let mut depth = 0_usize;
-    head.split_inclusive(['(', ')']).find_map(|piece| {
-        let is_outside = depth == 0;
-        depth = if piece.ends_with('(') { depth + 1 } else { depth.saturating_sub(1) };
-        words(piece).find(|word| is_outside && !word.starts_with(|first: char| first == '.' || first.is_ascii_digit()))
-    })
-}
-
-/// `ptx` without comments, strings, and the directives that end with their line.
-fn significant(ptx: &str) -> String {
-    let mut text = String::with_capacity(ptx.len());
-    let mut rest = ptx;
-    while let Some(at) = rest.find(['/', '"']) {
-        text.push_str(&rest[..at]);
-        rest = &rest[at..];
-        let past = |end: &str, from: usize| rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len());
-        let (length, stand_in) = match rest.as_bytes() {
-            [b'/', b'/', ..] => (past("\n", 2), '\n'),
-            [b'/', b'*', ..] => (past("*/", 2), ' '),
-            [b'"', ..] => (past("\"", 1), ' '),
-            _ => (1, '/'),
-        };
-        text.push(stand_in);
-        rest = &rest[length..];
-    }
-    text.push_str(rest.trim_end_matches('\0'));
-    let is_kept = |line: &&str| line.split_ascii_whitespace().next().is_some_and(|first| !WITHOUT_END.contains(&first));
-    text.split_inclusive('\n').filter(is_kept).collect()
-}
-
-fn statements(mut text: &str) -> Result<Vec<Statement<'_>>> {
-    let mut statements = Vec::new();
-    while let Some(at) = text.find([';', '=', '{']) {
-        let (head, rest) = (text[..at].trim(), &text[at..]);
-        let length = match rest.as_bytes()[0] {
-            b';' => Some(0),
-            b'=' => rest.find(';'),
-            _ => {
-                let mut depth = 0;
-                rest.bytes().position(|byte| {
-                    depth += i32::from(byte == b'{') - i32::from(byte == b'}');
-                    depth == 0
-                })
-            }
-        };
-        let length = length.context("its PTX is cut off")?;
-        statements.extend((!head.is_empty()).then(|| Statement { head, body: (length > 0).then(|| &rest[..length]) }));
-        ensure!(!head.is_empty() || length == 0, "its PTX has a body without a declaration");
-        text = &rest[length + 1..];
-    }
-    ensure!(text.trim().is_empty(), "its PTX is cut off");
-    Ok(statements)
 }
 
 #[cfg(test)]
