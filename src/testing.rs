@@ -8,6 +8,7 @@ pub use crate::device::traits::{Loss, Trait, Traits};
 pub use crate::driver::sniff::may_involve_cuda;
 pub use crate::formats::{Contents, Elf, File, Presence, Store};
 pub use crate::resolve::{Linker, Resolution};
+pub use crate::rules::names as rule_names;
 
 pub mod fatbin {
     pub use crate::device::fatbin::{Compression, Entry, Fatbin, Image, Kind, Packing, Unknown};

@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 use std::fmt;
 
-/// How much a finding matters. An error stops the link.
+/// How much a finding matters. A rule's error says why a link cannot be mended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Severity {
     Note,
@@ -20,11 +20,14 @@ pub(crate) struct Diagnostic {
     pub help: Vec<String>,
     /// It explains a failure that cudald expects, and is withheld if the linker succeeds.
     pub only_on_failure: bool,
+    /// cudald does not run the link.
+    pub stops_link: bool,
 }
 
 impl Diagnostic {
     pub(crate) fn new(severity: Severity, message: impl Into<String>) -> Self {
-        Self { severity, message: message.into(), details: Vec::new(), help: Vec::new(), only_on_failure: false }
+        let (details, help) = Default::default();
+        Self { severity, message: message.into(), details, help, only_on_failure: false, stops_link: false }
     }
 
     pub(crate) fn error(message: impl Into<String>) -> Self {
@@ -57,9 +60,14 @@ impl Diagnostic {
         self
     }
 
-    /// Whether it keeps the linker from running.
-    pub(crate) fn stops_link(&self) -> bool {
-        self.severity == Severity::Error && !self.only_on_failure
+    /// Makes it stop the link. That is only for an output that the user asked for and cannot have.
+    pub(crate) fn refusal(self) -> Self {
+        Self { severity: Severity::Error, stops_link: true, ..self }
+    }
+
+    /// Whether it is said after the link, whose result decides how.
+    pub(crate) fn follows_link(&self) -> bool {
+        self.only_on_failure || self.severity == Severity::Error && !self.stops_link
     }
 
     /// The text, without a final newline.

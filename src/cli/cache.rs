@@ -4,6 +4,7 @@ use crate::base::settings::Settings;
 use crate::base::text::{show, size};
 use crate::execute::cache::Cache;
 use crate::report;
+use crate::rules;
 use anyhow::Result;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::Subcommand)]
@@ -16,6 +17,7 @@ pub(super) enum Action {
 }
 
 pub(super) fn run(action: Action, settings: &Settings) -> Result<()> {
+    settings.mistakes(&rules::names()).iter().for_each(report::emit);
     let cache = Cache::open(settings)?;
     if action == Action::Clear {
         cache.clear();

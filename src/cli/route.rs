@@ -51,7 +51,7 @@ struct Build {
 pub(crate) fn run(args: &Args, settings: &Settings) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no command to run")?;
     let is_dry_run = args.dry_run || settings.dry_run;
-    let is_audit = !is_dry_run && (args.audit || settings.is_audit());
+    let is_audit = !is_dry_run && (args.audit || settings.audit);
     let mut command = Command::new(program);
     command.envs(is_dry_run.then_some((DRY_RUN, "1"))).envs(is_audit.then_some((AUDIT, "1")));
     let mut build = match Build::route(command, args, is_audit, settings) {

@@ -1,14 +1,17 @@
 //! Standing in for a linker, a compiler driver or nvcc.
 
 pub(crate) mod bare;
+mod call;
 mod cc;
 pub(crate) mod invocation;
 mod ld;
+mod mode;
 mod nvcc;
 mod planner;
 pub(crate) mod real_linker;
 pub(crate) mod sniff;
 pub(crate) mod steer;
+mod trial;
 
 pub(crate) use invocation::{Invocation, Question, Role};
 
@@ -16,6 +19,7 @@ use crate::base::Diagnostic;
 use crate::base::settings::{Settings, variable};
 use crate::base::text::show;
 use crate::host::Tool;
+use crate::host::process::CannotRun;
 use crate::plan::PassReason;
 use crate::report;
 use anyhow::Result;
@@ -23,8 +27,8 @@ use std::ffi::OsString;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 
-/// Stands in for `tool`. Returns only if that is not run. A fault in cudald cannot break a build:
-/// after a panic, the command runs as it was given.
+/// Stands in for `tool`. Returns only if that is not run. cudald's own failure cannot break a build:
+/// after a panic or an error, the command runs as it was given.
 pub(crate) fn stand_in(role: Role, tool: &Tool, args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
     tracing::debug!(?role, "standing in for {}", show(&tool.program));
     let pass_through = match role {
@@ -53,5 +57,12 @@ pub(crate) fn stand_in(role: Role, tool: &Tool, args: Vec<OsString>, settings: &
         }
     }));
     panic::set_hook(usual_hook);
-    outcome.unwrap_or_else(|_| pass_through(tool, args, settings, PassReason::InternalFailure))
+    match outcome {
+        Ok(Err(error)) if !error.is::<CannotRun>() => {
+            report::emit(&Diagnostic::warning(format!("{error:#}; the link runs unchanged")));
+        }
+        Ok(outcome) => return outcome,
+        Err(_) => {}
+    }
+    pass_through(tool, args, settings, PassReason::InternalFailure)
 }

@@ -1,107 +1,73 @@
-//! The one planner: it applies repairs until none is left, has the artifacts made, and plans
-//! again if making them has shown something new.
+//! From a line and what has been observed to a plan. Nothing here runs a link or makes an artifact.
 
+use super::call::{Call, Next};
+use super::trial::pipe_on;
 use crate::base::Diagnostic;
-use crate::base::text::{prefixed, show};
-use crate::execute::{BuildError, Builder, shrink};
-use crate::facts::Trials;
-use crate::formats::{Elf, File, Store};
-use crate::plan::{Arg, Artifact, Evidence, Plan, Planned, Repair, Rewrite};
-use crate::report;
-use anyhow::{Context, Result};
-use std::collections::BTreeSet;
+use crate::base::text::{list, prefixed, show};
+use crate::device::traits::Loss;
+use crate::execute::Builder;
+use crate::formats::{File, Store};
+use crate::plan::{
+    Arg, Artifact, Evidence, Making, Observations, PassReason, Plan, Planned, Question, Repair, Rewrite, Trial,
+};
+use anyhow::Context;
 
-/// Far more repairs, or plans, than any link needs. Reaching it means that two rules undo each other.
-const MAX_ROUNDS: usize = 200;
+/// Far more repairs than any link needs. Reaching it means that two rules undo each other.
+const MAX_REPAIRS: usize = 200;
+/// How many lines of a tool's messages a finding repeats.
+const QUOTED_LINES: usize = 5;
 
-/// What a role knows of its kind of line.
-pub(super) trait Examiner<'a> {
-    /// Looks at the line as `plan` has it now. It adds its findings, and says what comes next.
-    fn examine(&mut self, plan: &mut Plan<'a>, store: &'a Store, trials: &Trials) -> Next<'a>;
+pub(super) struct Planner<'p, 's> {
+    pub seen: &'p Observations,
+    /// Whether a rewritten link is compared with the link as given, which takes running both.
+    pub compares: bool,
+    /// Names the artifacts' directories.
+    pub builder: &'p mut Builder<'s>,
 }
 
-pub(super) enum Next<'a> {
-    /// The rule of this name proposes a repair.
-    Repair(&'static str, Repair<'a>),
-    /// The line is final. It has the real tool make this, which cudald can do in its place.
-    Make(Artifact<'a>),
-    Done,
-}
-
-/// How far artifacts are made.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Effort {
-    All,
-    /// For a dry run: what planning cannot do without, and device links whose end is unknown.
-    Necessary,
-    /// For an audit, which must not slow a build: the same, without any device link.
-    Least,
-}
-
-pub(super) struct Planner<'s> {
-    pub builder: Builder<'s>,
-    pub trials: Trials,
-    effort: Effort,
-    has_warned_of_nvlink: bool,
-}
-
-/// A provisional plan rests on an artifact that is unknown, or that has turned out otherwise.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
-    Complete,
-    Provisional,
-}
-
-impl<'s> Planner<'s> {
-    pub(super) fn new(builder: Builder<'s>) -> Self {
-        let effort = match builder.settings {
-            settings if settings.dry_run => Effort::Necessary,
-            settings if settings.is_audit() => Effort::Least,
-            _ => Effort::All,
+impl Planner<'_, '_> {
+    /// The plan for `call`, and `call` as that plan leaves it. If the link cannot be mended, the plan
+    /// says why and has no repair at all, since half of a cure may do harm.
+    pub(super) fn plan<'a, C: Call<'a>>(&mut self, call: &C) -> (Plan<'a>, C) {
+        let mut mending = call.clone();
+        let reason = match self.rewrite(&mut mending).and_then(|plan| self.compare(plan)) {
+            Ok(plan) => return (plan, mending),
+            Err(reason) => reason,
         };
-        Self { builder, trials: Trials::default(), effort, has_warned_of_nvlink: false }
-    }
-
-    /// The plan for the command that `start` gives, with its artifacts made.
-    pub(super) fn settle<'a>(&mut self, examiner: &mut impl Examiner<'a>, start: impl Fn() -> Plan<'a>) -> Plan<'a> {
-        for _ in 0..MAX_ROUNDS {
-            // The plan borrows from it, and unmapping every input would only delay the end of the process.
-            let store = &*Box::leak(Box::default());
-            let mut plan = start();
-            let progress = self.plan(examiner, &mut plan, store).unwrap_or_else(|error| {
-                plan.findings.push(error.into());
-                Progress::Complete
-            });
-            if plan.is_refused() || self.build(&mut plan, progress, store) == Progress::Complete {
-                self.add_sizes(&mut plan);
-                self.builder.bind(&mut plan);
-                tracing::debug!(output = show(&plan.output), verdict = ?plan.verdict(), doubt = ?plan.doubt, "planned");
-                return plan;
-            }
+        tracing::debug!("the link is not mended: {}", reason.message);
+        let mut plain = call.clone().without_repairs();
+        let mut plan = self.rewrite(&mut plain).unwrap_or_else(|second| {
+            plain = call.clone();
+            Plan { findings: vec![second], ..call.as_given() }
+        });
+        plan.pass_reason = PassReason::CannotMend;
+        if !plan.findings.contains(&reason) {
+            plan.findings.push(call.on_giving_up(reason));
         }
-        panic!("the plans do not settle")
+        (plan, plain)
     }
 
-    /// Applies repairs until no rule has more. It starts none of the toolkit's linkers.
-    fn plan<'a>(
-        &mut self,
-        examiner: &mut impl Examiner<'a>,
-        plan: &mut Plan<'a>,
-        store: &'a Store,
-    ) -> Result<Progress> {
-        for _ in 0..MAX_ROUNDS {
-            match examiner.examine(plan, store, &self.trials) {
+    /// Applies repairs until no rule has more, or until the next step needs an observation.
+    fn rewrite<'a>(&mut self, call: &mut impl Call<'a>) -> Result<Plan<'a>, Diagnostic> {
+        // The plan borrows from it, and unmapping every input would only delay the end of the process.
+        let store: &Store = Box::leak(Box::default());
+        let mut plan = call.as_given();
+        for _ in 0..MAX_REPAIRS {
+            match call.examine(&mut plan, store, self.seen)? {
                 Next::Repair(rule, repair) => {
-                    if self.apply(rule, repair, plan, store)? == Progress::Provisional {
-                        return Ok(Progress::Provisional);
+                    self.apply(rule, *repair, &mut plan, store)?;
+                    if !plan.is_provisional() {
+                        continue;
                     }
                 }
                 Next::Make(artifact) => {
-                    plan.artifacts.push(Planned { dir: self.builder.dir_for(&artifact)?, artifact, rewrite: None });
-                    return Ok(Progress::Complete);
+                    let dir = self.builder.dir_for(&artifact)?;
+                    plan.artifacts.push(Planned { artifact, dir, rewrite: None, contents: None });
                 }
-                Next::Done => return Ok(Progress::Complete),
+                Next::Ask(question) => plan.question = Some(question),
+                Next::Done => {}
             }
+            return Ok(plan);
         }
         panic!("the repairs do not settle")
     }
@@ -111,117 +77,85 @@ impl<'s> Planner<'s> {
         rule: &'static str,
         repair: Repair<'a>,
         plan: &mut Plan<'a>,
-        store: &Store,
-    ) -> Result<Progress> {
+        store: &'a Store,
+    ) -> Result<(), Diagnostic> {
         tracing::debug!(rule, "repair: {}", repair.summary);
-        let mut progress = Progress::Complete;
         let mut edits = Vec::new();
         for edit in repair.edits {
-            let mut words = Vec::new();
-            for arg in edit.with {
-                let artifact = match arg {
-                    Arg::Text(text) => {
-                        words.push(text);
-                        continue;
-                    }
-                    Arg::Made(artifact) => artifact,
-                };
-                let planned =
-                    Planned { dir: self.builder.dir_for(&artifact)?, artifact, rewrite: Some(plan.rewrites.len()) };
-                match self.contents(&planned)? {
-                    Some(file) => _ = store.insert(file.planned_at(&planned.path(), planned.artifact.label.clone())),
-                    None => progress = Progress::Provisional,
+            let words = edit.with.into_iter().map(|arg| match arg {
+                Arg::Text(text) => Ok(text),
+                Arg::Made(artifact) => {
+                    let planned = self.place(artifact, plan.rewrites.len(), store)?;
+                    let word = prefixed(planned.artifact.prefix, planned.path());
+                    plan.artifacts.push(planned);
+                    Ok(word)
                 }
-                words.push(prefixed(planned.artifact.prefix, planned.path()));
-                plan.artifacts.push(planned);
-            }
-            edits.push((edit.range, words));
+            });
+            edits.push((edit.range, words.collect::<Result<_, Diagnostic>>()?));
         }
         let mut evidence: Evidence = repair.evidence.as_object().cloned().unwrap_or_default();
         evidence.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
         plan.apply(edits, Rewrite::new(rule, repair.summary, evidence, repair.lasting_fix));
         plan.findings.extend(repair.warning);
-        Ok(progress)
+        plan.changed.extend(repair.changed);
+        Ok(())
     }
 
-    /// What later rounds read in an artifact's place: the real thing if it exists, else its preview.
-    fn contents(&self, planned: &Planned) -> Result<Option<File>> {
-        let contents = match self.builder.made(&planned.dir).filter(|_| planned.artifact.is_computed()) {
-            Some(made) => File::open(&made.path).map(Some),
-            None => planned.artifact.preview(),
+    /// Gives `artifact` its path. Later rounds find there the real file if it has been made, or else a preview.
+    fn place<'a>(
+        &mut self,
+        artifact: Artifact<'a>,
+        rewrite: usize,
+        store: &'a Store,
+    ) -> Result<Planned<'a>, Diagnostic> {
+        let dir = self.builder.dir_for(&artifact)?;
+        let path = dir.join(&artifact.output);
+        let contents = match self.seen.artifacts.get(&artifact.identity()) {
+            // A smaller copy is made only because a setting asks for it.
+            Some(Making::Failed(cause)) if artifact.shrinks().is_some() => return Err(cause.clone().refusal()),
+            Some(Making::Failed(cause)) => return Err(cause.clone()),
+            Some(Making::NotLinked(index)) => {
+                let output = self.seen.device_links[*index].output.iter().take(QUOTED_LINES);
+                return Err(Diagnostic::error("the device link failed").details(output.cloned()));
+            }
+            Some(Making::Made) if artifact.is_computed() => File::open(&path).map(Some),
+            _ => artifact.preview(),
         };
-        contents.with_context(|| format!("cannot read {}", show(&planned.artifact.label)))
+        let contents = contents.with_context(|| format!("cannot read {}", show(&artifact.label)))?;
+        let contents = contents.map(|file| store.insert(file.planned_at(&path, artifact.label.clone())));
+        Ok(Planned { artifact, dir, rewrite: Some(rewrite), contents })
     }
 
-    /// Makes the artifacts. The plan is complete if each is what planning took it to be.
-    fn build(&mut self, plan: &mut Plan, mut progress: Progress, store: &Store) -> Progress {
-        let effort = self.effort;
-        let doubt_of =
-            |planned: &Planned| planned.artifact.job()?.unpredictable.filter(|_| effort == Effort::Necessary);
-        let needs_files = progress == Progress::Provisional || plan.artifacts.iter().any(|it| doubt_of(it).is_some());
-        for planned in &plan.artifacts {
-            let is_due =
-                effort == Effort::All || doubt_of(planned).is_some() || needs_files && planned.artifact.job().is_none();
-            // A dry run measures every copy but that of a device link which it has not made.
-            let is_due = match planned.artifact.shrinks() {
-                Some((file, _)) => effort != Effort::Least && file.path.exists(),
-                None => is_due,
-            };
-            if !is_due || self.builder.made(&planned.dir).is_some() {
-                continue;
-            }
-            if let Some(reason) = doubt_of(planned).filter(|_| !std::mem::replace(&mut self.has_warned_of_nvlink, true))
-            {
-                report::note(format!("this dry run has to run nvlink, because {reason}"));
-            }
-            match self.builder.make(planned) {
-                Ok(made) if planned.rewrite.is_some() && planned.artifact.is_computed() => {
-                    let (expected, real) = (store.open(&planned.path()).ok(), File::open(&made.path).ok());
-                    if expected.map(host_symbols) != real.as_ref().map(host_symbols) {
-                        tracing::debug!("{} differs from its preview", show(&planned.artifact.label));
-                        progress = Progress::Provisional;
-                    }
-                }
-                Ok(_) => {}
-                Err(BuildError::DeviceLink(failure)) => {
-                    tracing::debug!("the device link failed: {}", failure.output.join("; "));
-                    self.trials.device_links.push(failure);
-                    return Progress::Provisional;
-                }
-                // No rewrite names it, so the real tool can still make it.
-                Err(BuildError::Other(Diagnostic { message, .. })) if planned.rewrite.is_none() => {
-                    tracing::debug!("nvcc does the device link: {message}");
-                }
-                Err(BuildError::Other(finding)) => {
-                    plan.findings.push(finding);
-                    return Progress::Complete;
-                }
-            }
+    /// Where the link as given succeeds, a rewritten one replaces it only if it loses nothing.
+    fn compare<'a>(&self, mut plan: Plan<'a>) -> Result<Plan<'a>, Diagnostic> {
+        if !self.compares || plan.line().is_none() || plan.question.is_some() || plan.is_provisional() {
+            return Ok(plan);
         }
-        progress
-    }
-
-    /// Adds to each rewrite that shrinks inputs how much device code they had and have.
-    fn add_sizes(&self, plan: &mut Plan) {
-        let mut seen = BTreeSet::new();
-        for planned in plan.artifacts.iter().filter(|planned| seen.insert(&planned.dir)) {
-            let (Some((file, shrinking)), Some(rewrite)) = (planned.artifact.shrinks(), planned.rewrite) else {
-                continue;
-            };
-            let Some((before, after)) = shrink::measure(&file.path, shrinking, &planned.path()) else { continue };
-            for (name, bytes) in [("bytes_before", before), ("bytes_after", after)] {
-                let total = plan.rewrites[rewrite].evidence.entry(name).or_insert(0.into());
-                *total = (total.as_u64().unwrap_or(0) + bytes).into();
+        match (self.seen.trials.get(&None), self.seen.trials.get(&plan.line())) {
+            (None, _) if plan.may_link_as_given && pipe_on(&plan).is_none() => plan.question = Some(Question::AsGiven),
+            (Some(Trial::Linked(_)), None) => plan.question = Some(Question::Rewritten),
+            (Some(Trial::Linked(_)), Some(Trial::Failed(messages))) => {
+                let lines = messages.lines().take(QUOTED_LINES).map(show);
+                return Err(withdrawn(&plan, "the link then fails").details(lines));
             }
+            (Some(Trial::Linked(given)), Some(Trial::Linked(rewritten))) => {
+                if let (Some(given), Some(rewritten)) = (given.traits(), rewritten.traits())
+                    && let losses @ [_, ..] = &given.lost_in(&rewritten, &plan.changed)[..]
+                {
+                    return Err(withdrawn(
+                        &plan,
+                        &format!("it would lose {}", list(losses.iter().map(Loss::to_string))),
+                    ));
+                }
+            }
+            _ => {}
         }
+        Ok(plan)
     }
 }
 
-/// What an object means to a host link: each symbol, and whether it is defined there.
-fn host_symbols(file: &File) -> BTreeSet<(&[u8], bool)> {
-    let symbols = Elf::parse(file.data()).into_iter().flat_map(Elf::symbols);
-    symbols
-        .filter(|symbol| symbol.name != b"_GLOBAL_OFFSET_TABLE_")
-        .map(|symbol| (symbol.name, symbol.is_defined()))
-        .collect()
+fn withdrawn(plan: &Plan, harm: &str) -> Diagnostic {
+    Diagnostic::error(format!("{} is not mended, because {harm}", show(&plan.output)))
+        .details(plan.rewrites.iter().map(|rewrite| format!("withdrawn: {}: {}", rewrite.rule, rewrite.summary)))
+        .help("mend the build itself; cudald --dry-run shows the lasting fix")
 }

@@ -1,15 +1,14 @@
 //! Making the artifacts of a plan, each once, and owning them until the linker is done.
 
-use super::{device_link, steps};
+use super::{device_link, shrink, steps};
 use crate::base::Diagnostic;
 use crate::base::settings::Settings;
 use crate::base::text::show;
 use crate::host::scratch::{Scratch, is_full};
 use crate::plan::{Artifact, DeviceLinkFailure, Evidence, Plan, Planned, Step};
 use anyhow::Result;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 
 /// Why an artifact could not be made.
@@ -43,7 +42,7 @@ pub(crate) struct Made {
 pub(crate) struct Builder<'s> {
     pub settings: &'s Settings,
     pub scratch: Scratch,
-    /// The directory of each artifact, by the hash of its steps.
+    /// The directory of each artifact, by its identity.
     dirs: HashMap<u64, PathBuf>,
     /// By directory.
     made: HashMap<PathBuf, Made>,
@@ -56,7 +55,7 @@ impl<'s> Builder<'s> {
 
     /// The directory in which `artifact` will be made. An equal one gets the same.
     pub(crate) fn dir_for(&mut self, artifact: &Artifact) -> Result<PathBuf> {
-        let identity = self.dirs.hasher().hash_one(&artifact.steps);
+        let identity = artifact.identity();
         if !self.dirs.contains_key(&identity) {
             self.dirs.insert(identity, self.scratch.reserve()?);
         }
@@ -92,7 +91,8 @@ impl<'s> Builder<'s> {
     }
 
     /// Has `plan` say how its artifacts were made.
-    pub(crate) fn bind(&self, plan: &mut Plan) {
+    pub(crate) fn add_evidence(&self, plan: &mut Plan) {
+        add_sizes(plan);
         for planned in &plan.artifacts {
             let Some(made) = self.made(&planned.dir) else { continue };
             match planned.rewrite {
@@ -106,6 +106,19 @@ impl<'s> Builder<'s> {
     /// The paths of all that has been made.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.made.values().map(|made| made.path.as_path())
+    }
+}
+
+/// Adds to each rewrite that shrinks inputs how much device code they had and have.
+fn add_sizes(plan: &mut Plan) {
+    let mut seen = HashSet::new();
+    for planned in plan.artifacts.iter().filter(|planned| seen.insert(&planned.dir)) {
+        let (Some((file, shrinking)), Some(rewrite)) = (planned.artifact.shrinks(), planned.rewrite) else { continue };
+        let Some((before, after)) = shrink::measure(&file.path, shrinking, &planned.path()) else { continue };
+        for (name, bytes) in [("bytes_before", before), ("bytes_after", after)] {
+            let total = plan.rewrites[rewrite].evidence.entry(name).or_insert(0.into());
+            *total = (total.as_u64().unwrap_or(0) + bytes).into();
+        }
     }
 }
 

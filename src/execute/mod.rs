@@ -10,6 +10,7 @@ mod steps;
 pub(crate) use builder::{BuildError, Builder};
 pub(crate) use device_link::deliver;
 
+use crate::base::Diagnostic;
 use crate::base::text::prefixed;
 use crate::cmdline::response;
 use crate::host::Tool;
@@ -19,9 +20,10 @@ use crate::plan::Plan;
 use crate::report;
 use anyhow::Result;
 use std::convert::Infallible;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::{Command, ExitStatus, Output};
+use std::process::{Command, ExitStatus};
 
 /// A rewritten line above this size goes into a response file. The kernel allows at least 128 kB.
 const LONG_LINE: usize = 100_000;
@@ -43,7 +45,7 @@ pub(crate) fn hand_over(mut command: Command, scratch: Scratch) -> Result<Infall
 }
 
 /// The command that runs the linker of `plan`.
-fn linker_command(plan: &Plan, tool: &Tool, scratch: &Scratch) -> Result<Command> {
+pub(crate) fn linker_command(plan: &Plan, tool: &Tool, scratch: &Scratch) -> Result<Command> {
     if plan.rewrites.is_empty() {
         return Ok(tool.command(&plan.args));
     }
@@ -59,33 +61,23 @@ fn linker_command(plan: &Plan, tool: &Tool, scratch: &Scratch) -> Result<Command
     Ok(command)
 }
 
-/// Runs the linker of `plan`, and ends as it ends. cudald stays as its parent only if there is
+/// Runs the `command` of `plan`, and ends as it ends. cudald stays as its parent only if there is
 /// something to do afterwards.
-pub(crate) fn carry_out(plan: &Plan, tool: &Tool, builder: Builder) -> Result<Infallible> {
-    let command = linker_command(plan, tool, &builder.scratch)?;
-    let in_scratch = |path: &[u8]| {
-        builder.scratch.existing().is_some_and(|dir| memchr::memmem::find(path, dir.as_os_str().as_bytes()).is_some())
+pub(crate) fn carry_out(mut command: Command, plan: &Plan, builder: Builder) -> Result<Infallible> {
+    let in_scratch = |word: &OsStr| {
+        let dir = builder.scratch.existing();
+        dir.is_some_and(|dir| memchr::memmem::find(word.as_bytes(), dir.as_os_str().as_bytes()).is_some())
     };
-    let has_more_to_do = command.get_args().any(|arg| in_scratch(arg.as_bytes()))
+    let has_more_to_do = !plan.artifacts.is_empty()
+        || command.get_args().chain(command.get_envs().filter_map(|(_, value)| value)).any(in_scratch)
         || plan.dependency_file.is_some() && !plan.rewrites.is_empty()
-        || plan.findings.iter().any(|finding| finding.only_on_failure);
+        || plan.findings.iter().any(Diagnostic::follows_link);
     if !has_more_to_do {
         drop(builder);
         return exec(command);
     }
-    supervise(command, plan, builder)
-}
-
-/// Runs `command` as a child, and ends as [`conclude`] does.
-pub(crate) fn supervise(mut command: Command, plan: &Plan, builder: Builder) -> Result<Infallible> {
     let status = process::run(&mut command).map_err(|error| cannot_run(&command, error))?;
     conclude(plan, status, builder)
-}
-
-/// Runs the linker of `plan`, and keeps its messages until it is known whether this link counts.
-pub(crate) fn try_link(plan: &Plan, tool: &Tool, scratch: &Scratch) -> Result<Output> {
-    let mut command = linker_command(plan, tool, scratch)?;
-    process::run_quietly(&mut command).map_err(|error| cannot_run(&command, error))
 }
 
 /// Tidies up after the real tool, explains its failure, and ends as it ended.
@@ -97,8 +89,8 @@ pub(crate) fn conclude(plan: &Plan, status: ExitStatus, builder: Builder) -> ! {
         let replaced = replaced.chain(&plan.removed_inputs).map(AsRef::as_ref).filter(is_users);
         dependency_file::correct(file, builder.paths(), replaced.collect());
     }
-    if !status.success() && status.code().is_some() {
-        plan.findings.iter().filter(|finding| finding.only_on_failure).for_each(report::emit);
+    if status.code().is_some() {
+        report::after_link(plan, status.success());
     }
     drop(builder);
     process::exit_like(status)

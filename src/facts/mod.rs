@@ -1,24 +1,22 @@
 //! What rules ask about a link.
 
 pub(crate) mod advice;
-pub(crate) mod doubt;
 #[cfg(test)]
 pub(crate) mod fake;
 pub(crate) mod machine;
 pub(crate) mod needs;
 pub(crate) mod placement;
+mod proof;
 pub(crate) mod supply;
 pub(crate) mod survey;
 
-pub(crate) use doubt::{Trials, TriedLink};
 pub(crate) use machine::Machine;
 
 use crate::base::settings::Settings;
-use crate::plan::{DeviceLinkFailure, Doubt};
+use crate::plan::{DeviceLinkFailure, Line, Observations};
 use crate::resolve::Resolution;
-use doubt::Needs;
 use needs::Need;
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::ffi::OsString;
 use survey::Survey;
 
@@ -31,10 +29,9 @@ pub(crate) struct Context<'a, 'r> {
     pub failures: &'r [DeviceLinkFailure],
     /// The line as it stood before any rewrite.
     pub original: &'r [OsString],
-    trials: &'r Trials,
-    /// What a rule has asked that only a link can answer.
-    question: Cell<Option<Doubt>>,
-    needs: OnceCell<Needs<'a>>,
+    line: Line,
+    seen: &'r Observations,
+    needs: OnceCell<Vec<Need<'a>>>,
     survey: OnceCell<Survey<'a>>,
 }
 
@@ -44,29 +41,34 @@ impl<'a, 'r> Context<'a, 'r> {
         link: &'r Resolution<'a>,
         machine: &'a dyn Machine,
         settings: &'r Settings,
-        trials: &'r Trials,
+        seen: &'r Observations,
     ) -> Self {
         Self {
             link,
             machine,
             settings,
-            failures: &trials.device_links,
+            failures: &seen.device_links,
             original: &link.line.args,
-            trials,
-            question: Cell::new(None),
+            line: None,
+            seen,
             needs: OnceCell::new(),
             survey: OnceCell::new(),
         }
     }
 
-    /// The same for a line that was `original`.
-    pub(crate) fn rewritten_from(self, original: &'r [OsString]) -> Self {
-        Self { original, ..self }
+    /// The same for `line`, which was `original`.
+    pub(crate) fn rewritten(self, original: &'r [OsString], line: Line) -> Self {
+        Self { original, line, ..self }
     }
 
-    /// The unresolved symbols that are certain to be needed, or that the linker has shown to be.
+    /// The unresolved symbols, but for those that a trial of this line has done without.
     pub(crate) fn needs(&self) -> &[Need<'a>] {
-        &self.sorted_needs().certain
+        self.needs.get_or_init(|| self.unrefuted(needs::find(self.link)))
+    }
+
+    /// Whether the link has device code, one of CUDA's libraries, or a call to one.
+    pub(crate) fn has_cuda(&self) -> bool {
+        needs::has_cuda(self.link) || self.link.symbols().any(|(name, _)| name.starts_with(b"__cuda"))
     }
 
     pub(crate) fn survey(&self) -> &Survey<'a> {

@@ -10,7 +10,7 @@ use crate::device::shrink::Policy;
 use crate::formats::patch::Patch;
 use crate::formats::{File, Source, archive_writer};
 use std::ffi::OsString;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -166,6 +166,11 @@ impl<'a> Artifact<'a> {
         Self { replaces, ..Self::new("the device link", super::recipe::OUTPUT, steps) }
     }
 
+    /// The same for equal artifacts, so that none is made twice when a link is planned again.
+    pub(crate) fn identity(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.steps)
+    }
+
     /// The device link that it is, if it is one.
     pub(crate) fn job(&self) -> Option<&DeviceJob<'a>> {
         self.steps.iter().find_map(|step| if let Step::DeviceLink(job) = step { Some(&**job) } else { None })
@@ -199,7 +204,6 @@ impl<'a> Artifact<'a> {
     }
 }
 
-/// Tells the artifacts of one link apart, so that none is made twice when the link is planned again.
 impl Hash for Step<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         std::mem::discriminant(self).hash(state);

@@ -3,7 +3,9 @@
 
 mod artifact;
 mod device_job;
+mod observations;
 pub(crate) mod offload;
+mod premise;
 pub(crate) mod recipe;
 mod repair;
 pub(crate) mod times;
@@ -12,12 +14,16 @@ mod verdict;
 pub(crate) use artifact::{Artifact, Shrinking, Step};
 pub(crate) use device_job::DeviceLinkFailure;
 pub(crate) use device_job::{DeviceJob, Origin, Request};
+pub(crate) use observations::{Line, Making, Observations, Trial, TrialOutput};
+pub(crate) use premise::{Finding, Premise};
 pub(crate) use recipe::Recipe;
 pub(crate) use repair::{Arg, Edit, Repair};
 pub(crate) use repair::{Evidence, LastingFix, Rewrite};
-pub(crate) use verdict::{Doubt, PassReason, Verdict};
+pub(crate) use verdict::{PassReason, Verdict};
 
 use crate::base::Diagnostic;
+use crate::device::traits::Trait;
+use crate::formats::File;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::Range;
@@ -30,6 +36,8 @@ pub(crate) struct Planned<'a> {
     pub dir: PathBuf,
     /// The index of the rewrite that wants it.
     pub rewrite: Option<usize>,
+    /// What planning has read in its place: the file itself, or a preview.
+    pub contents: Option<&'a File>,
 }
 
 impl Planned<'_> {
@@ -39,6 +47,18 @@ impl Planned<'_> {
     }
 }
 
+/// What a plan has to know before it is final.
+pub(crate) enum Question {
+    /// Whether a trial of its line shows this.
+    Premise(Premise),
+    /// What the line as given makes, for comparison.
+    AsGiven,
+    /// What its own line makes, for comparison.
+    Rewritten,
+    /// What nvcc lists for its line.
+    Listing,
+}
+
 /// The outcome of the analysis of one command.
 #[derive(Default)]
 pub(crate) struct Plan<'a> {
@@ -46,6 +66,8 @@ pub(crate) struct Plan<'a> {
     pub tool: Vec<OsString>,
     /// The arguments as cudald received them.
     pub original: Vec<OsString>,
+    /// Those, with response files expanded.
+    pub expanded: Vec<OsString>,
     /// The arguments to run with. Response files are expanded only if there is a rewrite.
     pub args: Vec<OsString>,
     /// For each of `args`, whether a rewrite put it there.
@@ -62,8 +84,13 @@ pub(crate) struct Plan<'a> {
     pub findings: Vec<Diagnostic>,
     /// It applies while there is no rewrite and no error.
     pub pass_reason: PassReason,
-    /// With a doubt, running `args` is a trial whose result may call for another plan.
-    pub doubt: Option<Doubt>,
+    /// The files from which the loader may take the output's libraries.
+    pub libraries: Vec<&'a File>,
+    /// The line as given may succeed, so the rewritten one must be compared with it.
+    pub may_link_as_given: bool,
+    /// What the rewrites change on purpose.
+    pub changed: Vec<Trait>,
+    pub question: Option<Question>,
 }
 
 impl Plan<'_> {
@@ -97,7 +124,7 @@ impl Plan<'_> {
     }
 
     pub(crate) fn verdict(&self) -> Verdict<'_> {
-        if self.findings.iter().any(Diagnostic::stops_link) {
+        if self.findings.iter().any(|finding| finding.stops_link) {
             Verdict::Refuse
         } else if self.rewrites.is_empty() {
             Verdict::Pass(&self.pass_reason)
@@ -106,7 +133,17 @@ impl Plan<'_> {
         }
     }
 
-    /// Whether the link is known to be broken beyond repair.
+    /// The line that it runs.
+    pub(crate) fn line(&self) -> Line {
+        (!self.rewrites.is_empty() || self.is_added.contains(&true)).then(|| self.args.clone())
+    }
+
+    /// Whether it names an artifact that has no preview, so that planning cannot go on until that is made.
+    pub(crate) fn is_provisional(&self) -> bool {
+        self.artifacts.iter().any(|planned| planned.rewrite.is_some() && planned.contents.is_none())
+    }
+
+    /// Whether a setting asks for an output that cannot be made.
     pub(crate) fn is_refused(&self) -> bool {
         self.verdict() == Verdict::Refuse
     }

@@ -1,8 +1,9 @@
 //! What a rule proposes, and the record of it once it is applied.
 
-use super::Artifact;
+use super::{Artifact, Premise};
 use crate::base::Diagnostic;
 use crate::base::text::size;
+use crate::device::traits::Trait;
 use serde_json::{Map, Value};
 use std::ffi::OsString;
 use std::ops::Range;
@@ -43,14 +44,47 @@ pub(crate) struct LastingFix {
     pub make: String,
 }
 
+impl LastingFix {
+    pub(crate) fn new(cmake: impl Into<String>, bazel: impl Into<String>, make: impl Into<String>) -> Self {
+        Self { cmake: cmake.into(), bazel: bazel.into(), make: make.into() }
+    }
+
+    /// A fix that is the same under every build system.
+    pub(crate) fn everywhere(text: &str) -> Self {
+        Self::new(text, text, text)
+    }
+}
+
 /// A rule's proposal. It covers every site of its fault.
 pub(crate) struct Repair<'a> {
+    pub premise: Premise,
     pub summary: String,
     pub evidence: Value,
     /// They must not overlap.
     pub edits: Vec<Edit<'a>>,
     pub lasting_fix: LastingFix,
     pub warning: Option<Diagnostic>,
+    /// What it changes on purpose. It may lose nothing else.
+    pub changed: Vec<Trait>,
+}
+
+impl<'a> Repair<'a> {
+    /// A repair whose premise is certain, and that has no warning.
+    pub(crate) fn new(summary: String, evidence: Value, edits: Vec<Edit<'a>>, lasting_fix: LastingFix) -> Self {
+        Self { premise: Premise::Certain, summary, evidence, edits, lasting_fix, warning: None, changed: Vec::new() }
+    }
+
+    pub(crate) fn resting_on(self, premise: Premise) -> Self {
+        Self { premise, ..self }
+    }
+
+    pub(crate) fn changing(self, traits: &[Trait]) -> Self {
+        Self { changed: traits.to_vec(), ..self }
+    }
+
+    pub(crate) fn with_warning(self, warning: Option<Diagnostic>) -> Self {
+        Self { warning, ..self }
+    }
 }
 
 /// A repair that has been applied.

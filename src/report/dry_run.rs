@@ -2,7 +2,7 @@
 
 use super::script::Script;
 use crate::base::text::{list, quote, show};
-use crate::plan::{Plan, Rewrite, Verdict};
+use crate::plan::{Plan, Premise, Rewrite, Verdict};
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 use std::path::Path;
@@ -30,6 +30,15 @@ pub(crate) fn print_within(plan: &Plan, work: &Path) {
     print_lines(comments(plan, &script).into_iter().chain(commands(plan, &script)));
 }
 
+/// Says that the script is the one for a link in which `premise` holds.
+pub(crate) fn print_assumption(premise: &Premise) {
+    print_lines(premise.question().map(|question| {
+        format!(
+            "# only the linker can tell whether {question}; cudald would ask it first, and mend only what is broken"
+        )
+    }));
+}
+
 pub(crate) fn print_lines(lines: impl IntoIterator<Item = String>) {
     super::print(lines.into_iter().map(|line| line + "\n").collect::<String>());
 }
@@ -46,9 +55,6 @@ pub(crate) fn comments(plan: &Plan, script: &Script) -> Vec<String> {
 /// As [`comments`], for a plan whose verdict a later stage gives.
 pub(crate) fn reasons(plan: &Plan, script: &Script) -> Vec<String> {
     let mut lines = Vec::new();
-    lines.extend(plan.doubt.iter().map(|doubt| {
-        format!("only the linker can tell {doubt}; cudald would ask it first, and mend only what is broken")
-    }));
     for rewrite in &plan.rewrites {
         describe(rewrite, plan, script, &mut lines);
     }

@@ -46,13 +46,6 @@ pub(crate) fn replay(stdout: &[u8], stderr: &[u8]) {
     let _ = io::stderr().write_all(stderr);
 }
 
-/// Reports mistyped settings, and tells whether one of them stops the link.
-pub(crate) fn mistakes(settings: &Settings, rules: &[&str]) -> bool {
-    let mistakes = settings.mistakes(rules);
-    mistakes.iter().for_each(emit);
-    mistakes.iter().any(Diagnostic::stops_link)
-}
-
 /// Reports a plan that is about to be carried out, or refused.
 pub(crate) fn announce(plan: &Plan, settings: &Settings) {
     if !plan.is_refused() {
@@ -61,12 +54,27 @@ pub(crate) fn announce(plan: &Plan, settings: &Settings) {
         }
         write_log(plan, settings);
     }
-    plan.findings.iter().filter(|finding| !finding.only_on_failure).for_each(emit);
+    plan.findings
+        .iter()
+        .filter(|finding| !finding.follows_link() || plan.is_refused() && !finding.only_on_failure)
+        .for_each(emit);
+}
+
+/// Reports what had to wait for the link's result. What cudald could not mend is no error if the link succeeded.
+pub(crate) fn after_link(plan: &Plan, succeeded: bool) {
+    for finding in plan.findings.iter().filter(|finding| finding.follows_link()) {
+        if !succeeded {
+            emit(finding);
+        } else if !finding.only_on_failure {
+            let note = format!("{} is linked as given, without a repair", show(&plan.output));
+            emit(&Diagnostic { severity: Severity::Warning, ..finding.clone() }.detail(note));
+        }
+    }
 }
 
 fn write_log(plan: &Plan, settings: &Settings) {
     if let Some(file) = settings.log.as_ref().filter(|_| !plan.rewrites.is_empty())
-        && let Err(error) = log::append(file, &log::record(plan, settings.is_audit()))
+        && let Err(error) = log::append(file, &log::record(plan, settings.audit))
     {
         emit(&Diagnostic::warning(format!("cannot write the log {}: {error}", show(file))));
     }

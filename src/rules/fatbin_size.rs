@@ -1,7 +1,7 @@
 //! `fatbin-size`: device code pushes code and data further apart than their relocations reach.
 //! Nothing refers to a fatbin by a short relocation, so it can stand after everything else.
 
-use super::{Proposal, Rule};
+use super::{Proposal, Rule, Stage};
 use crate::base::Diagnostic;
 use crate::base::text::{list, show, size};
 use crate::cmdline::{Flavor, Item, LdOption};
@@ -9,7 +9,7 @@ use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in};
 use crate::facts::Context;
 use crate::formats::{Section, patch};
 use crate::host::Target;
-use crate::plan::{Arg, Artifact, Doubt, Edit, LastingFix, Repair};
+use crate::plan::{Arg, Artifact, Edit, Finding, LastingFix, Premise, Repair};
 use crate::resolve::{InputFile, Resolution};
 use object::LittleEndian as LE;
 use object::elf::SHF_ALLOC;
@@ -17,7 +17,7 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 
-pub(super) const RULE: Rule = Rule { repair, review, ..Rule::named("fatbin-size") };
+pub(super) const RULE: Rule = Rule { stage: Stage::Layout, repair, review, ..Rule::named("fatbin-size") };
 
 /// How far a 32-bit relative relocation reaches.
 const REACH: u64 = 1 << 31;
@@ -72,24 +72,23 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         Flavor::Gold => (by_large_flag(link), ""),
         Flavor::Mold => (by_section_order(link), "; mold then makes no RELRO segment"),
     };
-    let messages = (!edits.is_empty())
-        .then(|| context.failure(Doubt::Whether("its relocations reach across the device code")))
-        .flatten();
-    // A dry run has no messages, and shows the repair.
-    let overflows =
-        messages.is_some_and(|text| text.is_empty() || SYMPTOMS.iter().any(|symptom| text.contains(symptom)));
+    let overflows = Premise::link_fails("its relocations reach across the device code", |messages| {
+        SYMPTOMS.iter().any(|symptom| messages.contains(symptom))
+    });
     let fix =
         "link with GNU ld or lld and a script that puts .nv_fatbin and __nv_relfatbin after .bss, as in the dry run";
-    Ok(overflows.then(|| Repair {
-        summary: format!(
-            "placed {} of device code after everything else, since relocations reach only {}{how}",
-            size(device),
-            size(REACH)
-        ),
-        evidence: json!({ "device_bytes": device }),
-        edits,
-        lasting_fix: LastingFix { cmake: fix.into(), bazel: fix.into(), make: fix.into() },
-        warning: None,
+    Ok((!edits.is_empty()).then(|| {
+        Repair::new(
+            format!(
+                "placed {} of device code after everything else, since relocations reach only {}{how}",
+                size(device),
+                size(REACH)
+            ),
+            json!({ "device_bytes": device }),
+            edits,
+            LastingFix::everywhere(fix),
+        )
+        .resting_on(overflows)
     }))
 }
 
@@ -144,7 +143,7 @@ fn by_large_flag<'a>(link: &Resolution<'a>) -> Vec<Edit<'a>> {
 }
 
 /// For a link that fails all the same.
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     let Some(device) = oversized(context.link) else { return Vec::new() };
     let (mut by_arch, mut by_file) = (BTreeMap::new(), BTreeMap::new());
     let mut loaded = 0_u64;
@@ -173,7 +172,7 @@ fn review(context: &Context) -> Vec<Diagnostic> {
         .detail(format!("by file: {}", largest_first(by_file)))
         .help("build fewer architectures, trim libraries with nvprune, or link the largest as shared libraries")
         .help("or shrink the device code at the link, with CUDALD_ARCH or CUDALD_COMPRESS=1");
-    vec![finding]
+    vec![finding.into()]
 }
 
 #[cfg(test)]
@@ -182,12 +181,9 @@ mod tests {
     use crate::facts::fake::{Binary, FakeMachine};
 
     #[test]
-    fn an_ordinary_link_is_not_even_doubted() {
+    fn an_ordinary_link_is_not_even_tried() {
         let machine = FakeMachine::default().file("a.o", Binary::whole_program(&[80], ".entry k()"));
-        assert!(
-            machine.with_context("a.o", |context| matches!(repair(context), Ok(None))
-                && context.open_question().is_none())
-        );
+        assert!(machine.with_context("a.o", |context| matches!(repair(context), Ok(None))));
     }
 
     #[test]

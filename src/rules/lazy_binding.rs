@@ -9,11 +9,11 @@ use crate::base::text::{brief_list, demangle, show};
 use crate::cmdline::LdOption;
 use crate::device::libraries;
 use crate::facts::Context;
-use crate::plan::Doubt;
+use crate::plan::{Finding, Premise};
 
 pub(super) const RULE: Rule = Rule { review, ..Rule::named("lazy-binding") };
 
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     let (link, options) = (context.link, &context.link.line.options);
     // Whoever loads a shared library may have opened the driver by then.
     if options.shared || !options.ignore_unresolved && options.tolerated.is_empty() {
@@ -32,11 +32,13 @@ fn review(context: &Context) -> Vec<Diagnostic> {
         names.retain(|name| defined.iter().all(|symbol| symbol.name != *name));
     }
     // A linker may also bind it to address zero, with which the program starts.
-    names.retain(|name| {
-        context.leaves_undefined(name, Doubt::Whether("the loader will look for the driver's functions"))
-    });
+    let is_sought = |name: &[u8]| {
+        let name = name.to_vec();
+        Premise::left_undefined("the loader will look for the driver's functions", move |symbol| symbol == name)
+    };
+    names.retain(|name| context.unless_refuted(is_sought(name)).is_some());
     names.sort_unstable();
-    Vec::from_iter((!names.is_empty()).then(|| describe(&show(&options.output), &names)))
+    Vec::from_iter(names.first().map(|name| is_sought(name).finding(describe(&show(&options.output), &names))))
 }
 
 /// Whether `symbol` looks like NVML's or the driver's.

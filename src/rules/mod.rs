@@ -1,7 +1,5 @@
-//! The rules. Each looks at a resolved link, and changes nothing itself.
-//!
-//! The first rule that proposes a repair gets it applied, and the new line is resolved afresh.
-//! When no rule has more to propose, each reviews the final line.
+//! The rules. Each looks at a resolved link, states what it would change and on which premise, and changes
+//! nothing itself.
 
 pub(crate) mod device_link;
 mod driver_stub;
@@ -30,40 +28,61 @@ pub(crate) use driver_stub::is_stubs_dir;
 
 use crate::base::Diagnostic;
 use crate::facts::Context;
-use crate::plan::Repair;
+use crate::plan::{Finding, Premise, Repair};
 
-/// A repair, nothing, or a reason to give up. Only an error also stops the link.
-pub(crate) type Proposal<'a> = Result<Option<Repair<'a>>, Diagnostic>;
+/// A repair, nothing, or a reason to give up. After an error the link runs without any repair.
+pub(crate) type Proposal<'a> = Result<Option<Repair<'a>>, Finding>;
 
 /// One kind of fault.
 pub(crate) struct Rule {
     /// As in `CUDALD_DISABLE` and the log.
     pub name: &'static str,
+    pub stage: Stage,
     pub repair: for<'a> fn(&Context<'a, '_>) -> Proposal<'a>,
-    pub review: fn(&Context) -> Vec<Diagnostic>,
+    /// What it says of a line that no rule of its stage changes any more.
+    pub review: fn(&Context) -> Vec<Finding>,
+}
+
+/// When a rule is asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// As `Mend`, and also while an input is missing.
+    Find,
+    Mend,
+    /// Once, after all mending. Its copies lack code that the earlier rules judge by.
+    Shrink,
+    /// Last, when the sizes are known.
+    Layout,
 }
 
 impl Rule {
     /// A rule that neither repairs nor reports, to fill in from.
     const fn named(name: &'static str) -> Self {
-        Self { name, repair: |_| Ok(None), review: |_| Vec::new() }
+        Self { name, stage: Stage::Mend, repair: |_| Ok(None), review: |_| Vec::new() }
     }
 }
 
+/// `proposal`, whether it is a repair or a reason to give up, on `premise`.
+fn resting_on<'a>(premise: Premise, proposal: Proposal<'a>) -> Proposal<'a> {
+    match proposal {
+        Ok(repair) => Ok(repair.map(|repair| repair.resting_on(premise))),
+        Err(finding) => Err(Finding { premise, ..finding }),
+    }
+}
+
+/// Findings that need no proof.
+fn certain(diagnostics: impl IntoIterator<Item = Diagnostic>) -> Vec<Finding> {
+    diagnostics.into_iter().map(Finding::from).collect()
+}
+
 /// The names that `CUDALD_DISABLE` takes.
-pub(crate) fn names() -> Vec<&'static str> {
+pub fn names() -> Vec<&'static str> {
     RULES.iter().map(|rule| rule.name).chain([nvcc_arguments::NAME]).collect()
 }
 
-/// The only rule that applies while an input is missing.
-pub(crate) const LIBRARY_PATH: &Rule = &library_path::RULE;
-
-/// The rules before it never see its copies, which lack code that they judge by.
-pub(crate) const SHRINK: &Rule = &shrink::RULE;
-
 /// Libraries come before the device link, because they change which modules are pulled.
 pub(crate) static RULES: &[&Rule] = &[
-    LIBRARY_PATH,
+    &library_path::RULE,
     &host_lto::RULE,
     &offload::RULE,
     &kernel_visibility::RULE,
@@ -82,6 +101,6 @@ pub(crate) static RULES: &[&Rule] = &[
     &stale_device_link::RULE,
     &shared_modules::RULE,
     &runtime_version::RULE,
-    SHRINK,
+    &shrink::RULE,
     &fatbin_size::RULE,
 ];

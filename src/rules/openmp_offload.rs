@@ -8,6 +8,7 @@ use crate::cmdline::Flavor;
 use crate::device::offload::{RELINK_CLANG_OPENMP, RELINK_GCC_OPENMP, has_gcc_offload, kernels, without_code};
 use crate::facts::Context;
 use crate::formats::offload::{IMAGES, Producer, entries, images};
+use crate::plan::Finding;
 use crate::resolve::InputFile;
 use std::os::unix::ffi::OsStrExt;
 
@@ -17,8 +18,8 @@ pub(crate) const RULE: Rule = Rule { review, ..Rule::named("openmp-offload") };
 const MOLD_WITH_OFFLOAD: Version = Version { major: 2, minor: 4 };
 const GCC_TARGET: &str = "nvptx-none";
 
-fn review(context: &Context) -> Vec<Diagnostic> {
-    lost_by_gcc(context).into_iter().chain(lost_by_clang(context)).collect()
+fn review(context: &Context) -> Vec<Finding> {
+    super::certain(lost_by_gcc(context).into_iter().chain(lost_by_clang(context)))
 }
 
 /// gcc compiles device code during the link, from its linker plugin.

@@ -6,6 +6,7 @@ use crate::base::text::{os, path, show};
 use crate::device::libraries::{self, CudaLibrary};
 use crate::facts::Context;
 use crate::formats::names::split_file_name;
+use crate::plan::Finding;
 use crate::resolve::Process;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,7 +17,7 @@ fn is_runtime(file: &Path) -> bool {
     libraries::of_file(file).is_some_and(CudaLibrary::is_runtime)
 }
 
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     if context.is_probe() {
         return Vec::new();
     }
@@ -40,7 +41,7 @@ fn review(context: &Context) -> Vec<Diagnostic> {
                 .help(format!("link the runtime of CUDA {compiled} or later")),
         );
     }
-    findings
+    super::certain(findings)
 }
 
 /// Finds two major versions of the runtime in one process. `in_output` is the static one.

@@ -8,7 +8,7 @@ use crate::device::registration::{self, Fault, Ids, LinkedFile, module_name};
 use crate::device::{objects, router};
 use crate::facts::Context;
 use crate::facts::survey::is_defined_in_output;
-use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair, Step};
+use crate::plan::{Arg, Artifact, Edit, Finding, LastingFix, Repair, Step};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -51,7 +51,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
             routed.extend(ids);
         }
     }
-    if routed.is_empty() || !context.exports_new_symbols() || !context.may_mend_registration() {
+    if routed.is_empty() || !context.exports_new_symbols() {
         return Ok(None);
     }
     // Without a compiler there is no router, and the review warns.
@@ -73,32 +73,34 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let libraries: Vec<_> = libraries.into_iter().map(|index| label(context, index)).collect();
     let modules: Vec<_> = routed.iter().map(|id| module_name(id)).collect();
     let names = brief_list(&libraries);
-    Ok(Some(Repair {
-        summary: format!(
-            "{names} hold the same modules ({}), so each is now made to register with its own device link",
-            brief_list(&modules)
-        ),
-        evidence: json!({ "libraries": libraries, "modules": modules }),
-        edits: vec![Edit::insert(front(link).0, added)],
-        lasting_fix: LastingFix {
-            cmake: format!(
-                "add `target_link_options(<target> PRIVATE LINKER:-Bsymbolic-functions)` for each of {names}"
+    Ok(Some(
+        Repair::new(
+            format!(
+                "{names} hold the same modules ({}), so each is now made to register with its own device link",
+                brief_list(&modules)
             ),
-            bazel: format!("append `\"-Wl,-Bsymbolic-functions\"` to the linkopts of each of {names}"),
-            make: format!("add `{HIDE}` to the nvcc -dlink of each of {names}"),
-        },
-        warning: None,
-    }))
+            json!({ "libraries": libraries, "modules": modules }),
+            vec![Edit::insert(front(link).0, added)],
+            LastingFix::new(
+                format!("add `target_link_options(<target> PRIVATE LINKER:-Bsymbolic-functions)` for each of {names}"),
+                format!("append `\"-Wl,-Bsymbolic-functions\"` to the linkopts of each of {names}"),
+                format!("add `{HIDE}` to the nvcc -dlink of each of {names}"),
+            ),
+        )
+        .resting_on(context.unregistered()),
+    ))
 }
 
 /// The option of `nvcc -dlink` that keeps a device link to its own file.
 const HIDE: &str = "-Xcompiler=-fvisibility=hidden";
 
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     let faults = registration::faults(&files(context)).into_iter();
     // A module without a device link is the business of the device-link rule.
-    let faults = faults.filter(|(fault, _)| !matches!(fault, Fault::Unlinked { .. }) && context.fails_to_register());
-    faults.map(|(fault, ids)| describe(fault, &ids, |index| label(context, index))).collect()
+    let faults = faults.filter(|(fault, _)| !matches!(fault, Fault::Unlinked { .. }));
+    faults
+        .map(|(fault, ids)| context.unregistered().finding(describe(fault, &ids, |index| label(context, index))))
+        .collect()
 }
 
 /// The finding for a fault, with `label` naming the files.

@@ -1,13 +1,14 @@
 //! `shrink`: `CUDALD_COMPRESS` and `CUDALD_ARCH`. It comes last, when it is settled which
 //! objects the link takes, and replaces each input that has device code by a smaller copy.
 
-use super::{Proposal, Rule};
+use super::{Proposal, Rule, Stage};
 use crate::base::text::{brief_list, list};
 use crate::base::{Arch, Diagnostic};
 use crate::device::fatbin::{Fatbin, Kind};
 use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in, module_ids};
 use crate::device::shrink::{Policy, loaded_on};
 use crate::device::symbols::DeviceSymbols;
+use crate::device::traits::Trait;
 use crate::device::{Module, libraries};
 use crate::facts::Context;
 use crate::facts::survey::DeviceLink;
@@ -18,7 +19,7 @@ use foldhash::HashSet;
 use serde_json::json;
 use std::collections::BTreeMap;
 
-pub(super) const RULE: Rule = Rule { repair, ..Rule::named("shrink") };
+pub(super) const RULE: Rule = Rule { stage: Stage::Shrink, repair, ..Rule::named("shrink") };
 
 /// Of `targets`, the best for each listed GPU; where none suits, the GPU's own if every module serves it.
 pub(crate) fn targets_for(context: &Context, modules: &[Module], targets: Vec<Arch>) -> Vec<Arch> {
@@ -127,7 +128,8 @@ fn check_gpus(context: &Context, gpus: &[Arch], linked: &HashSet<&[u8]>) -> Resu
             if !lacking.is_empty() && !fatbin.images.is_empty() && (has_kernels(&fatbin) || !held.is_empty()) {
                 return Err(Diagnostic::error(format!("{} has no code for {}", object.source.label(), list(&lacking)))
                     .detail(format!("it has {}", list(fatbin.images.iter().map(|image| image.name()))))
-                    .help("compile it for every GPU in CUDALD_ARCH, or list fewer"));
+                    .help("compile it for every GPU in CUDALD_ARCH, or list fewer")
+                    .refusal());
             }
         }
     }
@@ -143,17 +145,17 @@ fn describe<'a>(policy: &Policy, files: Vec<String>, edits: Vec<Edit<'a>>) -> Re
     let numbers: Vec<_> = policy.gpus.iter().map(|gpu| gpu.short_name()).collect();
     let gencodes = numbers.iter().map(|number| format!("-gencode=arch=compute_{number},code=sm_{number}"));
     let flags = gencodes.chain(policy.compress.then(|| "-Xfatbin=-compress-all".into())).collect::<Vec<_>>().join(" ");
-    Repair {
-        summary: format!("the device code of {} is {}", brief_list(&files), actions.join(" and ")),
-        evidence: json!({ "files": files, "architectures": policy.gpus.iter().map(Arch::to_string).collect::<Vec<_>>(), "compressed": policy.compress }),
+    Repair::new(
+        format!("the device code of {} is {}", brief_list(&files), actions.join(" and ")),
+        json!({ "files": files, "architectures": policy.gpus.iter().map(Arch::to_string).collect::<Vec<_>>(), "compressed": policy.compress }),
         edits,
-        lasting_fix: LastingFix {
-            cmake: format!("keep the setting, or compile and device-link with {flags} (CMAKE_CUDA_FLAGS)"),
-            bazel: format!("keep the setting, or compile and device-link with {flags} (copts)"),
-            make: format!("keep the setting, or compile and device-link with {flags} (NVCCFLAGS)"),
-        },
-        warning: None,
-    }
+        LastingFix::new(
+            format!("keep the setting, or compile and device-link with {flags} (CMAKE_CUDA_FLAGS)"),
+            format!("keep the setting, or compile and device-link with {flags} (copts)"),
+            format!("keep the setting, or compile and device-link with {flags} (NVCCFLAGS)"),
+        ),
+    )
+    .changing(if policy.gpus.is_empty() { &[] } else { &[Trait::Kernels, Trait::Modules] })
 }
 
 #[cfg(test)]

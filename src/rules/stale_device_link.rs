@@ -9,6 +9,7 @@ use crate::device::{Module, libraries};
 use crate::facts::Context;
 use crate::facts::survey::DeviceLink;
 use crate::formats::Elf;
+use crate::plan::Finding;
 use foldhash::HashSet;
 
 pub(super) const RULE: Rule = Rule { review, ..Rule::named("stale-device-link") };
@@ -17,7 +18,7 @@ pub(super) const RULE: Rule = Rule { review, ..Rule::named("stale-device-link") 
 /// Such a module has hardly ever changed, and reading them all would slow every healthy link.
 const UNSUSPECTED_BYTES: usize = 256 * 1024;
 
-fn review<'a>(context: &Context<'a, '_>) -> Vec<Diagnostic> {
+fn review<'a>(context: &Context<'a, '_>) -> Vec<Finding> {
     let is_users = |link: &&DeviceLink| !link.unit.source.file.is_artifact() || link.unit.source.member.is_some();
     let finding = |link: &DeviceLink<'a>| {
         let changed = changed_modules(context, link)?;
@@ -30,7 +31,7 @@ fn review<'a>(context: &Context<'a, '_>) -> Vec<Diagnostic> {
                 .help("make the device link depend on its objects, or drop it and let cudald do it"),
         )
     };
-    context.survey().links.iter().filter(is_users).filter_map(finding).collect()
+    super::certain(context.survey().links.iter().filter(is_users).filter_map(finding))
 }
 
 /// The modules whose code is not that of `link`, each with a symbol that shows it.

@@ -7,6 +7,7 @@ use crate::base::version::leading_number;
 use crate::facts::Context;
 use crate::facts::needs::definitions;
 use crate::formats::{File, Store};
+use crate::plan::Finding;
 use crate::resolve::Process;
 use foldhash::{HashMap, HashSet};
 
@@ -18,7 +19,7 @@ struct Mismatch<'a> {
     library: &'a File,
 }
 
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     let (link, options) = (context.link, &context.link.line.options);
     let open =
         link.symbols().filter(|(_, state)| state.users.is_some() && state.definition.is_none() && !state.assigned);
@@ -41,7 +42,7 @@ fn review(context: &Context) -> Vec<Diagnostic> {
             Diagnostic { details: finding.details, help: finding.help, ..Diagnostic::on_failure(finding.message) }
         })
     });
-    Vec::from_iter(finding)
+    super::certain(finding)
 }
 
 /// Finds a mismatch between the first file of `process` and what it loads.

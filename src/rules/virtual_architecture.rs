@@ -10,6 +10,7 @@ use crate::device::fatbin::{Image, Kind};
 use crate::device::module::{common_targets, is_device_runtime};
 use crate::facts::Context;
 use crate::facts::survey::DeviceLink;
+use crate::plan::Finding;
 
 pub(crate) const RULE: Rule = Rule { review, ..Rule::named("virtual-architecture") };
 
@@ -18,13 +19,13 @@ const CUB_PROBE: &[u8] = b"11EmptyKernel";
 /// CUDA 12 lowers no link for this architecture or a later one.
 const BLACKWELL: u32 = 100;
 
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     let survey = context.survey();
     let finding = |link: &DeviceLink| {
         let modules: Vec<_> = link.covers.iter().filter_map(|id| survey.module(id)).collect();
         lowered(link, &modules).into_iter().find_map(|(target, lowest)| describe(&modules, target, lowest))
     };
-    survey.links.iter().filter(|link| link.covers.len() > 1).filter_map(finding).collect()
+    super::certain(survey.links.iter().filter(|link| link.covers.len() > 1).filter_map(finding))
 }
 
 fn is_from_cuda_13(modules: &[&Module]) -> bool {

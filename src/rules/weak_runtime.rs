@@ -7,6 +7,7 @@ use super::{Proposal, Rule};
 use crate::base::Diagnostic;
 use crate::base::text::{brief_list, demangle, quote, unicode};
 use crate::device::libraries::{self, CudaLibrary};
+use crate::device::traits::Trait;
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
 use crate::facts::needs::definitions;
@@ -118,13 +119,12 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let flags = ["-Wl,--whole-archive".into(), archive.into_os_string(), "-Wl,--no-whole-archive".into()];
     let advice = format!("link the runtime as {}", flags.iter().map(quote).collect::<Vec<_>>().join(" "));
     let spelling = link.line.args[link.line.entries[runtime.entry].span.clone()].join(OsStr::new(""));
-    Ok(Some(Repair {
-        edits: edits.ok_or_else(|| Diagnostic::warning(&fault).help(&advice))?,
-        summary: format!("{action}: {fault}"),
-        evidence: json!({ "library": unicode(runtime.file.name()), "symbols": Vec::from_iter(names()), "defined_in": holder }),
-        lasting_fix: advice::replace(&spelling, &LinkItems::flags(flags)),
-        warning: None,
-    }))
+    Ok(Some(Repair::new(
+        format!("{action}: {fault}"),
+        json!({ "library": unicode(runtime.file.name()), "symbols": Vec::from_iter(names()), "defined_in": holder }),
+        edits.ok_or_else(|| Diagnostic::warning(&fault).help(&advice))?,
+        advice::replace(&spelling, &LinkItems::flags(flags)),
+    ).changing(&[Trait::Exports])))
 }
 
 /// Once the runtime's definitions are in the link, they beat weak ones.

@@ -5,7 +5,7 @@ mod table;
 pub(crate) use table::TABLE;
 
 use super::text::{nearest, show};
-use super::{Arch, Diagnostic, Severity};
+use super::{Arch, Diagnostic};
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -112,8 +112,8 @@ impl Settings {
             return self.mistakes.extend(mistake.map(Diagnostic::warning));
         };
         if let Err(cause) = (setting.parse)(self, value) {
-            let severity = if setting.chooses_code { Severity::Error } else { Severity::Warning };
-            self.mistakes.push(Diagnostic::new(severity, format!("{name} is {}: {cause}", show(value))));
+            let mistake = Diagnostic::warning(format!("{name} is {}: {cause}", show(value)));
+            self.mistakes.push(if setting.chooses_code { mistake.refusal() } else { mistake });
         }
     }
 
@@ -131,11 +131,6 @@ impl Settings {
     /// Whether the rule of this name is on.
     pub(crate) fn enables(&self, rule: &str) -> bool {
         !self.disabled.iter().any(|name| name == rule || name == "all")
-    }
-
-    /// Whether this run is an audit. A dry run, which runs no link, comes first.
-    pub(crate) fn is_audit(&self) -> bool {
-        self.audit && !self.dry_run
     }
 }
 
@@ -163,7 +158,7 @@ mod tests {
             let mistakes = read(name, value).mistakes(&["device-link", "shrink"]);
             let [mistake] = &mistakes[..] else { panic!("{name}: {mistakes:?}") };
             assert!(mistake.message.starts_with(name) && mistake.message.contains(meant), "{mistake}");
-            assert_eq!(mistake.severity == Severity::Error, is_error, "{mistake}");
+            assert_eq!(mistake.stops_link, is_error, "{mistake}");
         }
     }
 

@@ -50,7 +50,7 @@ fn conclude(findings: &[Diagnostic]) -> ExitCode {
     for finding in findings {
         report::print(format!("\n{}\n", finding.render(report::wants_colour(&std::io::stdout()))));
     }
-    ExitCode::from(u8::from(findings.iter().any(Diagnostic::stops_link)))
+    ExitCode::from(u8::from(findings.iter().any(|finding| finding.severity == crate::base::Severity::Error)))
 }
 
 /// Whether `LD` is exported, and starts with cudald.
@@ -136,7 +136,7 @@ impl Doctor<'_> {
             Err(error) => row("cache", format!("not used: {error:#}")),
         }
         self.findings.extend(self.settings.mistakes(&rules::names()));
-        for (name, is_on) in [(DRY_RUN, self.settings.dry_run), (AUDIT, self.settings.is_audit())] {
+        for (name, is_on) in [(DRY_RUN, self.settings.dry_run), (AUDIT, self.settings.audit)] {
             self.findings.extend(is_on.then(|| Diagnostic::warning(format!("{name} is set, so no link is mended"))));
         }
         for name in &self.settings.disabled {

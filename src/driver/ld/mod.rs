@@ -1,29 +1,27 @@
 //! Standing in for a linker.
 
-mod examiner;
-mod trial;
+mod consult;
 
-use super::planner::Planner;
-use super::sniff;
-use super::steer;
+use super::call::{Call, Next, see_through};
+use super::{sniff, steer};
+use crate::base::Diagnostic;
 use crate::base::settings::{Settings, WORK, variable};
 use crate::cmdline::LinkLine;
 use crate::execute::{self, Builder};
+use crate::facts::{Context, Machine};
+use crate::formats::Store;
 use crate::host::Tool;
 use crate::host::scratch::Scratch;
-use crate::plan::{Doubt, PassReason, Plan};
+use crate::plan::{Observations, PassReason, Plan};
 use crate::report::{self, dry_run};
-use crate::resolve::Linker;
+use crate::resolve::{Linker, Resolution};
+use crate::rules::{self, RULES, Rule, Stage};
 use crate::toolkit::Discovery;
 use anyhow::Result;
-use examiner::LinkExaminer;
+use foldhash::HashSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-use trial::Trial;
-
-/// Each trial settles every doubt about its line, and few repairs raise a new one.
-const MAX_TRIALS: usize = 4;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 
 /// Stands in for the linker `tool`. Returns only if that is not run.
 pub(super) fn run(tool: &Tool, args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
@@ -38,22 +36,20 @@ pub(super) fn run(tool: &Tool, args: Vec<OsString>, settings: &Settings) -> Resu
     if !sniff::may_involve_cuda(&line) {
         return pass_through(tool, args, settings, PassReason::NoCuda);
     }
-    if report::mistakes(settings, &crate::rules::names()) {
-        return Ok(ExitCode::FAILURE);
-    }
-
-    // An outer dry run has begun the script, and its `$work` is this one's too.
-    let outer_work = variable(WORK).filter(|_| settings.dry_run).map(PathBuf::from);
-    let scratch = outer_work.as_ref().map_or_else(|| Ok(Scratch::default()), |work| Scratch::at(work.join("ld")))?;
+    let scratch = outer_work(settings).map_or_else(|| Ok(Scratch::default()), |work| Scratch::at(work.join("ld")))?;
     let machine = Discovery::new(settings.toolkit.clone());
-    let mut planner = Planner::new(Builder::new(settings, scratch));
-    planner.trials.distrusts_model = !linker.is_certain();
-    let link = Link { tool, args, planner, examiner: LinkExaminer::new(line, &linker, &machine, settings) };
-    match settings {
-        _ if settings.dry_run => Ok(link.dry_run(outer_work.as_deref())),
-        _ if settings.is_audit() => link.audit(),
-        _ => link.mend(),
-    }
+    let rules = RULES.iter().copied().filter(|rule| settings.enables(rule.name)).collect();
+    let link = Link {
+        tool,
+        args: &args,
+        line: &line,
+        linker: &linker,
+        machine: &machine,
+        settings,
+        rules,
+        inputs: Vec::new(),
+    };
+    see_through(&link, Builder::new(settings, scratch))
 }
 
 /// Counts a link that needs no closer look, and becomes the linker.
@@ -67,98 +63,123 @@ pub(super) fn pass_through(
     steer::pass_through(tool, args, settings, reason)
 }
 
+/// The `$work` of a script that the dry run of an nvcc line has begun.
+fn outer_work(settings: &Settings) -> Option<PathBuf> {
+    if settings.dry_run { variable(WORK).map(PathBuf::from) } else { None }
+}
+
 /// A link that may involve CUDA.
+#[derive(Clone)]
 struct Link<'a> {
     tool: &'a Tool,
-    args: Vec<OsString>,
-    planner: Planner<'a>,
-    examiner: LinkExaminer<'a>,
+    args: &'a [OsString],
+    /// As given, with response files expanded.
+    line: &'a LinkLine,
+    linker: &'a Linker,
+    machine: &'a dyn Machine,
+    settings: &'a Settings,
+    /// The rules that are on, and that this plan is not done with.
+    rules: Vec<&'static Rule>,
+    /// The files of the line as given.
+    inputs: Vec<PathBuf>,
+}
+
+impl<'a> Call<'a> for Link<'a> {
+    fn as_given(&self) -> Plan<'a> {
+        let options = &self.line.options;
+        Plan {
+            expanded: self.line.args.clone(),
+            output: options.output.clone(),
+            dependency_file: options.dependency_file.clone(),
+            ..Plan::unchanged(self.tool.words(), self.args.to_vec(), PassReason::NothingToMend)
+        }
+    }
+
+    fn examine(&mut self, plan: &mut Plan<'a>, store: &'a Store, seen: &Observations) -> Result<Next<'a>, Diagnostic> {
+        let line = plan.line();
+        let args = line.as_ref().unwrap_or(&self.line.args).clone();
+        let link = Resolution::new(LinkLine::parse(args, self.linker.flavor()), self.linker, store)?;
+        tracing::debug!(flavor = ?link.line.flavor, inputs = link.inputs.files.len(), taken = link.units.len(), "resolved");
+        let context = Context::new(&link, self.machine, self.settings, seen).rewritten(&self.line.args, line);
+        if plan.rewrites.is_empty() {
+            self.inputs = link.inputs.files.iter().map(|input| input.file.path.clone()).collect();
+            let mistakes = self.settings.mistakes(&rules::names());
+            if !mistakes.is_empty() && context.has_cuda() {
+                plan.findings.extend(mistakes);
+            }
+        }
+        let next = if plan.is_refused() { Next::Done } else { consult::rules(&mut self.rules, &context, plan)? };
+        match &next {
+            Next::Repair(..) => self.before_repair(&context, plan),
+            _ => self.complete(&context, plan, matches!(next, Next::Ask(_))),
+        }
+        drop(context);
+        if matches!(next, Next::Done) {
+            // Freeing a large symbol table takes time, and the process ends soon.
+            std::mem::forget(link);
+        }
+        Ok(next)
+    }
+
+    fn without_repairs(mut self) -> Self {
+        self.rules.retain(|rule| rule.stage == Stage::Shrink);
+        self
+    }
+
+    fn on_giving_up(&self, reason: Diagnostic) -> Diagnostic {
+        if self.lacks_nvccs_device_link() { reason.refusal() } else { reason }
+    }
+
+    fn command(&self, plan: &Plan, builder: &Builder) -> Result<Option<Command>> {
+        execute::linker_command(plan, self.tool, &builder.scratch).map(Some)
+    }
+
+    fn print_dry_run(&self, plan: Plan, builder: Builder) -> Result<ExitCode> {
+        match outer_work(self.settings) {
+            Some(work) => dry_run::print_within(&plan, &work),
+            None => dry_run::print(&plan, builder.scratch.existing()),
+        }
+        // A compiler driver deletes the old output if its linker fails, so it hears by tally.
+        Ok(ExitCode::from(u8::from(plan.is_refused() && self.settings.tally.is_none())))
+    }
 }
 
 impl<'a> Link<'a> {
-    fn unchanged(&self) -> Plan<'a> {
-        Plan::unchanged(self.tool.words(), self.args.clone(), PassReason::NothingToMend)
+    /// Whether the cudald that stands in for nvcc has left the device link to this one. The line is
+    /// then not the user's, and that cudald runs the user's line if this one fails.
+    fn lacks_nvccs_device_link(&self) -> bool {
+        !self.settings.nvcc_options.is_empty()
     }
 
-    fn plan(&mut self) -> Plan<'a> {
-        let start = || Plan::unchanged(self.tool.words(), self.args.clone(), PassReason::NothingToMend);
-        let plan = self.planner.settle(&mut self.examiner, start);
-        // The link is broken, and a library that was left out for want of proof may be what it lacks.
-        if plan.is_refused() && !self.examiner.last.doubted.is_empty() && !self.planner.trials.is_broken {
-            self.planner.trials.is_broken = true;
-            return self.plan();
+    fn before_repair(&self, context: &Context<'a, '_>, plan: &mut Plan<'a>) {
+        let link = context.link;
+        if plan.rewrites.is_empty() {
+            // Edits refer to the line with its response files expanded.
+            plan.set_args(self.line.args.clone());
+            let is_mending = self.rules.iter().any(|rule| rule.stage == Stage::Mend);
+            plan.may_link_as_given = is_mending && !self.lacks_nvccs_device_link() && !context.is_sure_to_fail();
         }
-        plan
+        if !link.line.options.shared && link.inputs.missing.is_empty() {
+            let of_libraries =
+                context.needs().iter().filter(|need| need.of_library && context.verdict(&need.premise()) == Some(true));
+            plan.broken_libraries.extend(of_libraries.map(|need| need.user.file.path.clone()));
+        }
     }
 
-    /// Plans, and lets the linker settle each doubt. A trial stands if the next plan is the same line.
-    fn mend(mut self) -> Result<ExitCode> {
-        let settings = self.planner.builder.settings;
-        let mut plan = self.plan();
-        for _ in 0..MAX_TRIALS {
-            if plan.doubt.is_none() || plan.is_refused() {
-                break;
-            }
-            let trial = self.try_link(&plan)?;
-            if !trial.was_killed() {
-                plan = self.plan();
-            }
-            if trial.line == self.examiner.last.line && !plan.is_refused() {
-                report::count(&plan, settings);
-                report::announce(&plan, settings);
-                execute::conclude(&plan, trial.stand(), self.planner.builder);
-            }
-            trial.discard(&plan.output);
+    /// Adds what running the line, and tidying up after it, need to know.
+    fn complete(&self, context: &Context<'a, '_>, plan: &mut Plan<'a>, is_tried: bool) {
+        let link = context.link;
+        let inputs = || link.inputs.files.iter().map(|input| input.file);
+        if is_tried || !plan.rewrites.is_empty() {
+            plan.libraries = inputs().chain(link.process().libraries.iter().map(|library| library.file)).collect();
         }
-        report::count(&plan, settings);
-        report::announce(&plan, settings);
-        if plan.is_refused() {
-            return Ok(ExitCode::FAILURE);
+        if plan.rewrites.is_empty() {
+            return;
         }
-        match execute::carry_out(&plan, self.tool, self.planner.builder)? {}
-    }
-
-    fn try_link(&mut self, plan: &Plan) -> Result<Trial> {
-        let output = execute::try_link(plan, self.tool, &self.planner.builder.scratch)?;
-        Ok(Trial::judge(output, plan, &self.examiner.last, &mut self.planner.trials))
-    }
-
-    /// No link may run, so this shows what would be done if every doubt turned out a fault.
-    fn dry_run(mut self, outer_work: Option<&Path>) -> ExitCode {
-        let settings = self.planner.builder.settings;
-        let mut plan = self.plan();
-        if let Some(doubt) = plan.doubt.take_if(|doubt| !matches!(doubt, Doubt::Unreadable(_))) {
-            self.planner.trials.assumes_the_worst = true;
-            plan = Plan { doubt: Some(doubt), ..self.plan() };
-        }
-        report::count(&plan, settings);
-        match outer_work {
-            Some(work) => dry_run::print_within(&plan, work),
-            None => dry_run::print(&plan, self.planner.builder.scratch.existing()),
-        }
-        // A compiler driver deletes the old output if its linker fails, so it hears by tally.
-        ExitCode::from(u8::from(plan.is_refused() && settings.tally.is_none()))
-    }
-
-    /// Runs the link as given. Where there is doubt, that run is also the trial.
-    fn audit(mut self) -> Result<ExitCode> {
-        let settings = self.planner.builder.settings;
-        let mut plan = self.plan();
-        let mut trial = None;
-        if plan.doubt.is_some() && plan.rewrites.is_empty() {
-            trial = Some(self.try_link(&plan)?);
-            plan = self.plan();
-        }
-        if plan.doubt.is_some() && !plan.rewrites.is_empty() {
-            self.planner.trials.is_broken = true;
-            plan = self.plan();
-        }
-        report::count(&plan, settings);
-        report::audit(&plan, settings);
-        let as_given = self.unchanged();
-        match trial {
-            Some(trial) => execute::conclude(&as_given, trial.stand(), self.planner.builder),
-            None => match execute::carry_out(&as_given, self.tool, self.planner.builder)? {},
-        }
+        let modules = plan.artifacts.iter().filter_map(|planned| planned.artifact.job()).flat_map(|job| &job.modules);
+        let unlinked = modules.filter(|module| !module.elf.is_relocatable());
+        plan.broken_libraries.extend(unlinked.map(|module| module.source.file.path.clone()));
+        let remaining: HashSet<_> = inputs().map(|file| &file.path).collect();
+        plan.removed_inputs = self.inputs.iter().filter(|path| !remaining.contains(path)).cloned().collect();
     }
 }

@@ -12,14 +12,14 @@ mod binary;
 
 pub(crate) use binary::{Binary, archive};
 
-use super::{Context, Machine, Trials};
+use super::{Context, Machine};
+use crate::base::Version;
 use crate::base::text::{base_name, show};
-use crate::base::{Diagnostic, Version};
 use crate::cmdline::{Flavor, LinkLine};
 use crate::device::libraries;
 use crate::formats::{File, Store};
 use crate::host::Target;
-use crate::plan::{Arg, Repair};
+use crate::plan::{Arg, Finding, Observations, Repair};
 use crate::resolve::{Linker, Resolution};
 use crate::toolkit::Toolkit;
 use crate::toolkit::discovery::{FROM_LINE, LibraryFile};
@@ -34,7 +34,7 @@ pub(crate) const WORKING_DIR: &str = "/build";
 pub(crate) const SYSTEM_DIR: &str = "/usr/lib";
 
 /// The `repair` of a rule.
-type Propose = for<'a> fn(&Context<'a, '_>) -> Result<Option<Repair<'a>>, Diagnostic>;
+type Propose = for<'a> fn(&Context<'a, '_>) -> Result<Option<Repair<'a>>, Finding>;
 
 /// Files, variables and installs. It has no symbolic links.
 #[derive(Default)]
@@ -84,15 +84,6 @@ impl FakeMachine {
 
     /// Resolves the space-separated ld `line`, and hands `test` what a rule would see.
     pub(crate) fn with_context<T>(&self, line: &str, test: impl FnOnce(&Context) -> T) -> T {
-        self.after(&Trials::default(), line, test)
-    }
-
-    /// As [`Self::with_context`], as if the linker had confirmed every doubt.
-    pub(crate) fn at_worst<T>(&self, line: &str, test: impl FnOnce(&Context) -> T) -> T {
-        self.after(&Trials { assumes_the_worst: true, ..Trials::default() }, line, test)
-    }
-
-    fn after<T>(&self, trials: &Trials, line: &str, test: impl FnOnce(&Context) -> T) -> T {
         let store = Store::sealed();
         for (path, contents) in &self.files {
             for spelling in std::iter::once(path.as_path()).chain(path.strip_prefix(WORKING_DIR)) {
@@ -100,15 +91,15 @@ impl FakeMachine {
             }
         }
         let args: Vec<OsString> = line.split_whitespace().map(Into::into).collect();
-        let linker = Linker::new(Path::new("/nowhere/ld"));
+        let linker = Linker::new(Path::new("/nowhere/ld.bfd"));
         let line = LinkLine::parse(args.clone(), self.flavor.unwrap_or(Flavor::Bfd));
         let link = Resolution::new(line, &linker, &store).expect("a test's line is within the limits");
-        test(&Context::new(&link, self, &Default::default(), trials))
+        test(&Context::new(&link, self, &Default::default(), &Observations::default()))
     }
 
     /// `line` after one repair, with `<artifact>` for each file to be made; `None` if there is no repair.
     pub(crate) fn repaired(&self, propose: Propose, line: &str) -> Option<String> {
-        self.at_worst(line, |context| {
+        self.with_context(line, |context| {
             let mut edits = propose(context).expect("the rule gave up")?.edits;
             edits.sort_by_key(|edit| (edit.range.start, edit.range.end));
             let mut args: Vec<_> = context.link.line.args.iter().map(show).collect();
@@ -122,12 +113,14 @@ impl FakeMachine {
 
     /// The summary of the repair that `line` gets, if any.
     pub(crate) fn summary(&self, propose: Propose, line: &str) -> Option<String> {
-        self.at_worst(line, |context| Some(propose(context).expect("the rule gave up")?.summary))
+        self.with_context(line, |context| Some(propose(context).expect("the rule gave up")?.summary))
     }
 
     /// What a rule's `review` says of `line`, as the user would read it.
-    pub(crate) fn reviewed(&self, review: fn(&Context) -> Vec<Diagnostic>, line: &str) -> String {
-        self.at_worst(line, |context| review(context).iter().map(|finding| format!("{finding}\n")).collect())
+    pub(crate) fn reviewed(&self, review: fn(&Context) -> Vec<Finding>, line: &str) -> String {
+        self.with_context(line, |context| {
+            review(context).iter().map(|finding| format!("{}\n", finding.diagnostic)).collect()
+        })
     }
 }
 

@@ -7,6 +7,7 @@ use crate::cmdline::{Name, is_system_input};
 use crate::device::libraries::{self, CudaLibrary, is_cuda_symbol, is_registration_symbol};
 use crate::device::module::WRAPPERS;
 use crate::formats::{Contents, File, Source, Store};
+use crate::plan::Premise;
 use crate::resolve::{InputFile, Library, Resolution, Strength};
 use foldhash::HashMap;
 use serde_json::{Value, json};
@@ -30,10 +31,17 @@ pub(crate) struct Need<'a> {
     pub indirect: Option<&'a File>,
     /// The link has device code or one of CUDA's libraries. Without either, a name proves nothing.
     pub in_cuda_link: bool,
+    /// No linker removes the reference, so no trial has to show it.
+    pub is_certain: bool,
     user_library: Option<&'static CudaLibrary>,
 }
 
 impl Need<'_> {
+    /// What a repair or a finding about it rests on.
+    pub(crate) fn premise(&self) -> Premise {
+        if self.is_certain { Premise::Certain } else { Premise::Needed(self.symbol.into()) }
+    }
+
     /// The CUDA library that the user belongs to.
     pub(crate) fn user_library(&self) -> Option<&'static CudaLibrary> {
         self.user_library
@@ -106,7 +114,7 @@ pub(crate) fn find<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
 }
 
 /// Whether the link has device code or one of CUDA's libraries, on the line or as a dependency.
-fn has_cuda(link: &Resolution) -> bool {
+pub(super) fn has_cuda(link: &Resolution) -> bool {
     let process = link.process();
     let mut files =
         link.inputs.files.iter().map(|input| input.file).chain(process.libraries.iter().map(|library| library.file));
@@ -133,6 +141,7 @@ fn of_objects<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
                 of_cuda_code: cuda_user.is_some(),
                 indirect: None,
                 in_cuda_link: false,
+                is_certain: false,
                 user_library: None,
             })
         })
@@ -188,6 +197,7 @@ fn of_libraries<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
                     of_cuda_code: false,
                     indirect: None,
                     in_cuda_link: false,
+                    is_certain: false,
                     user_library: None,
                 });
             }
@@ -212,14 +222,16 @@ impl<'n, 'a> Wanted<'n, 'a> {
         Self(needs.into_iter().map(|need| (need.symbol, need)).collect())
     }
 
-    /// Of the needs that `file` defines, the one that stands last on the line.
+    /// Of the needs that `file` defines, the one that stands last on the line. A certain one comes first.
     pub(crate) fn met_by(&self, file: &'a File, store: &'a Store) -> Option<&'n Need<'a>> {
         if self.0.is_empty() {
             return None;
         }
         let met = definitions(file, store).into_iter().filter_map(|name| self.0.get(name).copied());
         // A public name makes the better evidence.
-        met.max_by_key(|need| (need.entry, is_cuda_symbol(need.symbol), std::cmp::Reverse(need.symbol)))
+        met.max_by_key(|need| {
+            (need.is_certain, need.entry, is_cuda_symbol(need.symbol), std::cmp::Reverse(need.symbol))
+        })
     }
 }
 

@@ -47,12 +47,11 @@ pub(super) fn supply<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
                 ),
                 json!({ "device_link": label, "members": labels }),
                 member_args(&sources),
-                LastingFix {
-                    cmake: "let CMake do the device link (CUDA_RESOLVE_DEVICE_SYMBOLS), and link each module once"
-                        .into(),
-                    bazel: "make the device link depend on its modules, with alwayslink = True".into(),
-                    make: "name the device link, then its archives, then shared libraries".into(),
-                },
+                LastingFix::new(
+                    "let CMake do the device link (CUDA_RESOLVE_DEVICE_SYMBOLS), and link each module once",
+                    "make the device link depend on its modules, with alwayslink = True",
+                    "name the device link, then its archives, then shared libraries",
+                ),
             )
         } else {
             let id = absent.iter().find(|id| is_device_runtime(id) && !spare.contains_key(**id))?;
@@ -64,7 +63,7 @@ pub(super) fn supply<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
                 advice::append(context, &LinkItems::of(context, &[archive]), None),
             )
         };
-        Some(Repair { summary, evidence, edits: vec![Edit::insert(entry, with)], lasting_fix, warning: None })
+        Some(Repair::new(summary, evidence, vec![Edit::insert(entry, with)], lasting_fix))
     })
 }
 

@@ -68,14 +68,13 @@ pub(super) fn repair<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
     let object = claims::object(link.target(), &claims).ok().filter(|_| !claims.is_empty())?;
     let (names, modules) = (brief_list(&libraries), count(claims.len(), "module"));
     let setting = format!("link {names} with CUDALD_DISABLE=device-link, so that only the final device link exists");
-    Some(Repair {
-        summary: format!("handed {modules} of {names} over to the final device link"),
-        evidence: json!({
+    Some(Repair::new(
+        format!("handed {modules} of {names} over to the final device link"),
+        json!({
             "libraries": libraries,
             "claimed": claims.iter().map(|claim| module_name(claim.id)).collect::<Vec<_>>(),
         }),
-        edits: vec![Edit::insert(front(link).0, vec![Arg::Made(Artifact::written("the claims", "claims.o", object))])],
-        lasting_fix: LastingFix { cmake: setting.clone(), bazel: setting.clone(), make: setting },
-        warning: None,
-    })
+        vec![Edit::insert(front(link).0, vec![Arg::Made(Artifact::written("the claims", "claims.o", object))])],
+        LastingFix::everywhere(&setting),
+    ))
 }

@@ -15,11 +15,11 @@ pub(super) fn device_links(context: &Context, jobs: &[DeviceJob], replaced: &[St
     if !libraries.is_empty() {
         // nvcc reads no module from a shared library.
         let again = format!("link the objects of {} into one library, with a device link", list(libraries));
-        return LastingFix {
-            cmake: format!("{again} (CUDA_RESOLVE_DEVICE_SYMBOLS)"),
-            bazel: format!("{again} (cuda_library's rdc = True)"),
-            make: format!("{again} (nvcc -dlink)"),
-        };
+        return LastingFix::new(
+            format!("{again} (CUDA_RESOLVE_DEVICE_SYMBOLS)"),
+            format!("{again} (cuda_library's rdc = True)"),
+            format!("{again} (nvcc -dlink)"),
+        );
     }
     let targets: BTreeSet<_> = jobs.iter().flat_map(|job| &job.targets).collect();
     let architectures = targets.iter().map(|target| target.short_name()).collect::<Vec<_>>().join(";");
@@ -39,7 +39,7 @@ pub(super) fn device_links(context: &Context, jobs: &[DeviceJob], replaced: &[St
     let (bazel, make): (Vec<_>, Vec<_>) = steps.map(|step| (step.for_bazel(), step.for_make())).unzip();
     let removal = (!replaced.is_empty()).then(|| format!("leave out {}", list(replaced)));
     let complete = |steps: Vec<String>| removal.iter().cloned().chain(steps).collect::<Vec<_>>().join("; ");
-    LastingFix { cmake: complete(vec![cmake]), bazel: complete(bazel), make: complete(make) }
+    LastingFix::new(complete(vec![cmake]), complete(bazel), complete(make))
 }
 
 fn recipe_of<'j>(job: &'j DeviceJob) -> Option<&'j Recipe<'j>> {

@@ -16,13 +16,14 @@ mod tests;
 
 pub(super) use removal::remove_object;
 
-use super::{Proposal, Rule};
+use super::{Proposal, Rule, resting_on};
 use crate::base::text::{brief_list, count, list, unicode};
 use crate::base::{Arch, Diagnostic};
 use crate::cmdline::Entry;
 use crate::device::Module;
 use crate::device::module::MODULE_IDS;
 use crate::facts::Context;
+use crate::facts::survey::DeviceLink;
 use crate::formats::{Contents, File};
 use crate::plan::{Arg, Artifact, DeviceJob, Edit, Repair};
 use crate::resolve::Resolution;
@@ -32,20 +33,31 @@ use serde_json::json;
 pub(super) const RULE: Rule = Rule { repair, review: position::review, ..Rule::named("device-link") };
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
-    let proposal = propose(context);
-    if matches!(proposal, Ok(None)) || context.may_mend_registration() { proposal } else { Ok(None) }
+    // The linker's refusal of a device link is a fault of its own, which a sound registration does not refute.
+    if let Some((premise, refused)) = position::refused_links(context) {
+        return resting_on(premise, propose(context, refused));
+    }
+    match propose(context, Vec::new()) {
+        Ok(None) => Ok(None),
+        proposal => resting_on(context.unregistered(), proposal),
+    }
 }
 
-fn propose<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
+/// `refused` are device links that have to be replaced in any case.
+fn propose<'a>(context: &Context<'a, '_>, refused: Vec<DeviceLink<'a>>) -> Proposal<'a> {
     let survey = context.survey();
     if let Some(damage) = survey.damage.first() {
         // With a device link of its own the program may be sound, in a format yet unknown.
-        return if survey.links.is_empty() { Err(Diagnostic::error(damage).help("recompile it")) } else { Ok(None) };
+        return if survey.links.is_empty() {
+            Err(Diagnostic::error(damage).help("recompile it").into())
+        } else {
+            Ok(None)
+        };
     }
     if let Some(repair) = claim::repair(context).or_else(|| absent::supply(context)) {
         return Ok(Some(repair));
     }
-    let selection = select::select(context)?;
+    let selection = select::select(context, refused)?;
     if selection.modules.is_empty() && selection.replaced.is_empty() {
         return Ok(None);
     }
@@ -58,7 +70,7 @@ fn propose<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     for modules in targets::partition(context, &selection.modules)? {
         jobs.push(job::job(context, modules, may_defer, &mut dropped)?);
     }
-    inject(context, &selection, jobs, &dropped).map(Some)
+    Ok(Some(inject(context, &selection, jobs, &dropped)?))
 }
 
 /// The order for messages. That of ids depends on where the sources were compiled.
@@ -108,5 +120,5 @@ fn inject<'a>(
         lasting::device_links(context, &jobs, &replaced().map(|old| old.unit.source.label()).collect::<Vec<_>>());
     let artifacts = jobs.into_iter().map(|job| Arg::Made(Artifact::device_link(job)));
     edits.push(Edit::insert(front(link).0, artifacts.collect()));
-    Ok(Repair { summary: parts.join("; "), evidence, edits, lasting_fix, warning: prebuilt::note(&selection.modules) })
+    Ok(Repair::new(parts.join("; "), evidence, edits, lasting_fix).with_warning(prebuilt::note(&selection.modules)))
 }

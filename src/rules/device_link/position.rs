@@ -10,7 +10,7 @@ use crate::device::module::WRAPPERS;
 use crate::facts::Context;
 use crate::facts::survey::DeviceLink;
 use crate::formats::Elf;
-use crate::plan::Doubt;
+use crate::plan::{Finding, Premise};
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 
@@ -42,33 +42,34 @@ fn is_dependent(object: Elf, is_shared: bool) -> bool {
     object.relocations().filter(|&(section, _)| is_code(section)).flat_map(|(_, list)| list).any(is_unfit)
 }
 
-/// All four linkers advise `-fPIC` or `-fPIE`. A dry run has no messages.
-fn linker_refuses(context: &Context) -> bool {
-    let messages = context.failure(Doubt::Whether("the linker takes code that is not position independent"));
-    messages.is_some_and(|messages| messages.is_empty() || messages.contains("-fPI"))
+/// All four linkers advise `-fPIC` or `-fPIE`.
+fn linker_refuses() -> Premise {
+    Premise::link_fails("the linker takes code that is not position independent", |messages| messages.contains("-fPI"))
 }
 
-/// The device links that the linker refuses for this reason.
-pub(super) fn refused_links<'a>(context: &Context<'a, '_>) -> Vec<DeviceLink<'a>> {
+/// The device links that the linker may refuse for this reason.
+pub(super) fn refused_links<'a>(context: &Context<'a, '_>) -> Option<(Premise, Vec<DeviceLink<'a>>)> {
     let is_shared = context.link.line.options.shared;
     let links = context.survey().links.iter();
     let suspects: Vec<_> = links.filter(|link| is_dependent(link.unit.elf, is_shared)).cloned().collect();
-    if !suspects.is_empty() && is_required(context) && linker_refuses(context) { suspects } else { Vec::new() }
+    if suspects.is_empty() || !is_required(context) {
+        return None;
+    }
+    Some((context.unless_refuted(linker_refuses())?, suspects))
 }
 
 /// Other objects cannot be made again from here. The linker's own advice does not say how to tell nvcc.
-pub(super) fn review(context: &Context) -> Vec<Diagnostic> {
+pub(super) fn review(context: &Context) -> Vec<Finding> {
     if !is_required(context) {
         return Vec::new();
     }
     let objects = context.link.objects().map(|(_, unit)| unit).filter(|unit| unit.elf.section(WRAPPERS).is_some());
     let unfit = objects.filter(|unit| is_dependent(unit.elf, context.link.line.options.shared));
     let labels: Vec<_> = unfit.map(|unit| unit.source.label()).collect();
-    if labels.is_empty() || !linker_refuses(context) {
+    if labels.is_empty() {
         return Vec::new();
     }
-    vec![
-        Diagnostic::warning(format!("the host code of {} {REASON}", brief_list(labels)))
-            .help("compile it with nvcc -Xcompiler -fPIC (POSITION_INDEPENDENT_CODE in CMake)"),
-    ]
+    let warning = Diagnostic::warning(format!("the host code of {} {REASON}", brief_list(labels)))
+        .help("compile it with nvcc -Xcompiler -fPIC (POSITION_INDEPENDENT_CODE in CMake)");
+    vec![linker_refuses().finding(warning)]
 }

@@ -54,20 +54,19 @@ pub(super) fn match_runtime<'a>(context: &Context<'a, '_>, modules: &[Module<'a>
     };
     let archive = match context.cuda_inputs().find(|(it, _)| *it == runtime) {
         Some((_, file)) if Archive::parse(file).is_some() => return Ok(None),
-        Some((_, file)) => return Err(impossible(format!("would crash on one that uses {}", file.label()))),
+        Some((_, file)) => return Err(impossible(format!("would crash on one that uses {}", file.label())).into()),
         None => context.suppliers(runtime, Kinds::Static, None).next(),
     };
     let archive = archive.ok_or_else(|| impossible("no libcudart_static.a is found".into()))?;
     let (at, entry) = super::front(context.link);
-    Ok(Some(Repair {
-        summary: format!("added {}: the device link for {library} must use the static runtime", archive.label()),
-        evidence: json!({ "library": unicode(archive.name()), "needed_by": library }),
-        edits: vec![Edit::insert(at, args(input_args(archive, entry.state, false)))],
-        lasting_fix: LastingFix {
-            cmake: "set CUDA_RESOLVE_DEVICE_SYMBOLS on the shared library".into(),
-            bazel: "give the shared library a device link of its own".into(),
-            make: "add the output of nvcc -dlink to the shared library's link".into(),
-        },
-        warning: None,
-    }))
+    Ok(Some(Repair::new(
+        format!("added {}: the device link for {library} must use the static runtime", archive.label()),
+        json!({ "library": unicode(archive.name()), "needed_by": library }),
+        vec![Edit::insert(at, args(input_args(archive, entry.state, false)))],
+        LastingFix::new(
+            "set CUDA_RESOLVE_DEVICE_SYMBOLS on the shared library",
+            "give the shared library a device link of its own",
+            "add the output of nvcc -dlink to the shared library's link",
+        ),
+    )))
 }

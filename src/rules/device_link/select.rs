@@ -28,8 +28,8 @@ pub(super) struct Selection<'a> {
     may_claim: bool,
 }
 
-pub(super) fn select<'a>(context: &Context<'a, '_>) -> Result<Selection<'a>, Diagnostic> {
-    let replaced = position::refused_links(context).into_iter().map(|link| (link, position::REASON.into())).collect();
+pub(super) fn select<'a>(context: &Context<'a, '_>, refused: Vec<DeviceLink<'a>>) -> Result<Selection<'a>, Diagnostic> {
+    let replaced = refused.into_iter().map(|link| (link, position::REASON.into())).collect();
     let mut selection = Selection { replaced, may_claim: claim::is_possible(context), ..Selection::default() };
     if selection.replaced.is_empty() && !selection.advance(context.link, context.survey(), context.failures)? {
         return Ok(selection);

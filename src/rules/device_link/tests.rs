@@ -29,7 +29,9 @@ fn machine() -> FakeMachine {
 }
 
 fn refusal(machine: &FakeMachine, line: &str) -> String {
-    machine.with_context(line, |context| (RULE.repair)(context).err().expect("the rule should give up").to_string())
+    machine.with_context(line, |context| {
+        (RULE.repair)(context).err().expect("the rule should give up").diagnostic.to_string()
+    })
 }
 
 /// `b.o` as a library to which cudald has given a device link.

@@ -47,7 +47,7 @@ fn replace_old_driver<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
         let stubs = context.suppliers(driver, Kinds::Shared, None);
         let stubs = stubs.filter(|file| file.path.parent().is_some_and(|dir| dir.ends_with("stubs")));
         let (stub, need) = stubs.filter(serves).find_map(|file| Some((file, lacking.met_by(file, link.store)?)))?;
-        substitute(context, old, stub, need)
+        Some(substitute(context, old, stub, need)?.resting_on(need.premise()))
     })
 }
 
@@ -75,17 +75,19 @@ fn substitute<'a>(context: &Context<'a, '_>, old: &File, stub: &'a File, need: &
     let mut evidence = need.evidence(stub);
     evidence["replaced"] = unicode(old.name()).into();
     evidence["cuda_version"] = version.map(|version| version.to_string()).into();
-    Some(Repair {
-        summary: format!("linked against {} instead of {old_name}, which lacks {symbol}", stub.label()),
-        evidence,
-        edits,
-        lasting_fix: lasting_fix(context, mentions.first().copied(), stub),
-        warning: Some(
+    Some(
+        Repair::new(
+            format!("linked against {} instead of {old_name}, which lacks {symbol}", stub.label()),
+            evidence,
+            edits,
+            lasting_fix(context, mentions.first().copied(), stub),
+        )
+        .with_warning(Some(
             Diagnostic::warning(format!("{} will not run on the driver {old_name}", show(&link.line.options.output)))
                 .detail(format!("{}, which came with {release}", need.describe()))
                 .help(format!("run it where the driver supports {release}, or compile with older headers")),
-        ),
-    })
+        )),
+    )
 }
 
 /// The stub goes by its path: `-lcuda` would find the old driver again.

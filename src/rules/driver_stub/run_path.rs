@@ -3,10 +3,11 @@
 use crate::base::Diagnostic;
 use crate::base::text::{base_name, list, os, path, show, unicode};
 use crate::device::libraries::is_stub;
+use crate::device::traits::Trait;
 use crate::facts::placement::{implied_rpath, is_padded_by_cmake};
 use crate::facts::{Context, Machine, advice};
 use crate::formats::Elf;
-use crate::plan::{Edit, Repair};
+use crate::plan::{Edit, Finding, Repair};
 use crate::resolve::expand_origin;
 use crate::toolkit::install::distinct;
 use serde_json::json;
@@ -82,20 +83,22 @@ pub(super) fn remove_stubs<'a>(context: &Context) -> Option<Repair<'a>> {
         }
     }
     let removed = distinct(removed);
-    Some(Repair {
-        lasting_fix: advice::keep_out_of_run_path(removed.first()?),
-        summary: format!(
-            "took {} out of the run path: a stub loads, and then fails every call",
-            list(removed.iter().map(show))
-        ),
-        evidence: json!({ "rpath_removed": removed.iter().map(unicode).collect::<Vec<_>>() }),
-        edits,
-        warning: None,
-    })
+    Some(
+        Repair::new(
+            format!(
+                "took {} out of the run path: a stub loads, and then fails every call",
+                list(removed.iter().map(show))
+            ),
+            json!({ "rpath_removed": removed.iter().map(unicode).collect::<Vec<_>>() }),
+            edits,
+            advice::keep_out_of_run_path(removed.first()?),
+        )
+        .changing(&[Trait::RunPath]),
+    )
 }
 
 /// Warns of a stub that the output would load from a run path which had to stay.
-pub(super) fn review(context: &Context) -> Vec<Diagnostic> {
+pub(super) fn review(context: &Context) -> Vec<Finding> {
     let link = context.link;
     let sonames: Vec<_> = link.process().libraries.iter().map(|library| library.soname()).collect();
     let is_loaded = |stub: &Stub| {
@@ -119,5 +122,5 @@ pub(super) fn review(context: &Context) -> Vec<Diagnostic> {
         .help(format!("delete {}; the linker does not need that name", show(&stub.path)))
         .help(format!("or, in CMake, {}", fix.cmake))
     });
-    finding.into_iter().collect()
+    crate::rules::certain(finding)
 }

@@ -10,7 +10,7 @@ use crate::facts::needs::definitions;
 use crate::facts::placement::{args, input_args};
 use crate::formats::tables::{versions_defined, versions_needed};
 use crate::formats::{Contents, Elf, File};
-use crate::plan::{Doubt, Edit, Repair};
+use crate::plan::{Edit, Premise, Repair};
 use crate::resolve::{Input, Library, Process};
 use crate::rules::Proposal;
 use foldhash::HashSet;
@@ -65,15 +65,15 @@ pub(super) fn replace_older<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let Some((newer, need)) = others.find_map(|newer| Some((newer, lack(context, older, newer)?))) else {
         return Ok(None);
     };
-    if context.failure(Doubt::Whether("the first libstdc++ on the search path is new enough")).is_none() {
-        return Ok(None);
-    }
+    let premise = Premise::link_fails("the first libstdc++ on the search path is new enough", |_| true);
     let (old_name, new_name, old_dir) = (older.label(), newer.label(), older.path.with_file_name(""));
     let loaded = link.rpath_dirs().find_map(|dir| link.store.open(&dir.join(os(SONAME))).ok());
     if loaded.is_some_and(|loaded| !loaded.is(newer) && lack(context, loaded, newer).is_some()) {
-        return Err(Diagnostic::on_failure(format!("{need}, which {old_name} lacks"))
-            .detail(format!("{new_name} has it, but the run path would load an older one"))
-            .help(format!("update that libstdc++, or take {} out of -L and -rpath", show(old_dir))));
+        return Err(premise.finding(
+            Diagnostic::on_failure(format!("{need}, which {old_name} lacks"))
+                .detail(format!("{new_name} has it, but the run path would load an older one"))
+                .help(format!("update that libstdc++, or take {} out of -L and -rpath", show(old_dir))),
+        ));
     }
     let newer_path =
         context.machine.real_path(&newer.path.with_file_name(".")).unwrap_or_default().join(os(base_name(&newer.path)));
@@ -81,13 +81,15 @@ pub(super) fn replace_older<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         range: link.line.entries[input.entry].span.clone(),
         with: args(input_args(newer, input.state, false)),
     };
-    Ok(Some(Repair {
-        summary: format!("linked {new_name} instead of {old_name}, which is too old: {need}"),
-        evidence: json!({ "library": unicode(newer.name()), "replaced": unicode(older.name()) }),
-        edits: inputs.iter().map(replace).collect(),
-        lasting_fix: advice::append(context, &LinkItems::flags([newer_path]), None),
-        warning: None,
-    }))
+    Ok(Some(
+        Repair::new(
+            format!("linked {new_name} instead of {old_name}, which is too old: {need}"),
+            json!({ "library": unicode(newer.name()), "replaced": unicode(older.name()) }),
+            inputs.iter().map(replace).collect(),
+            advice::append(context, &LinkItems::flags([newer_path]), None),
+        )
+        .resting_on(premise),
+    ))
 }
 
 /// Finds a loaded libstdc++ that is too old for a file of `process`.

@@ -13,9 +13,10 @@ use crate::cmdline::Flavor;
 use crate::device::libraries::{self, CudaLibrary};
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
-use crate::plan::{Doubt, Edit, Repair};
+use crate::plan::{Edit, Finding, Premise, Repair};
 use crate::resolve::Library;
 use serde_json::json;
+use std::path::PathBuf;
 
 pub(super) const RULE: Rule = Rule { repair, review: newer_c_headers, ..Rule::named("host-libraries") };
 
@@ -30,7 +31,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
 }
 
 /// nvcc defines `_GNU_SOURCE`, under which the headers of glibc 2.38 and later rename these functions.
-fn newer_c_headers(context: &Context) -> Vec<Diagnostic> {
+fn newer_c_headers(context: &Context) -> Vec<Finding> {
     let link = context.link;
     let finding = ["strtol", "strtoul", "strtoll", "strtoull", "sscanf", "fscanf"].into_iter().find_map(|function| {
         let state = link.symbol(format!("__isoc23_{function}").as_bytes());
@@ -40,7 +41,7 @@ fn newer_c_headers(context: &Context) -> Vec<Diagnostic> {
             .help("give nvcc, with -ccbin, the compiler that does this link, so that both use one sysroot");
         Some(finding)
     });
-    Vec::from_iter(finding)
+    super::certain(finding)
 }
 
 /// Only GNU ld opens the dependencies of shared libraries, to see that they lack nothing.
@@ -58,32 +59,35 @@ fn show_system_libraries<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
     let (link, options) = (context.link, &context.link.line.options);
     // A compiler driver turns each -B into a -L as well.
     let linker_dir = options.library_dirs.iter().find(|dir| dir.ends_with("compiler_compat"))?;
-    let is_at_risk = follows_dependencies(context) && link.kept_libraries().next().is_some();
-    let failure =
-        is_at_risk.then(|| context.failure(Doubt::Whether("conda's linker finds the system's libraries")))??;
-    undefined_references(failure).next()?;
-    let mut sonames = failure.lines().filter_map(|line| line.split_once(", needed by ")?.0.rsplit(' ').next());
-    let system_dirs = context.machine.system_dirs(link.target());
-    let (soname, dir) = sonames.find_map(|soname| {
-        let mut dirs =
-            system_dirs.iter().filter(|dir| !options.rpath_links.iter().any(|known| known == dir.as_os_str()));
-        Some((
-            soname,
-            dirs.find(|dir| link.store.open(&dir.join(soname)).is_ok_and(|file| context.suits_machine(file)))?,
-        ))
+    if !follows_dependencies(context) {
+        return None;
+    }
+    let mut dirs = context.machine.system_dirs(link.target());
+    dirs.retain(|dir| !options.rpath_links.iter().any(|known| known == dir.as_os_str()));
+    let is_on_line = |soname: &[u8]| link.kept_libraries().any(|library| library.soname() == soname);
+    let needed = link.process().libraries.iter().flat_map(|library| &library.dynamic.needed);
+    let (soname, dir, premise) = needed.filter(|soname| !is_on_line(soname)).find_map(|&soname| {
+        let has_it = |dir: &&PathBuf| link.store.open(&dir.join(os(soname))).is_ok_and(|it| context.suits_machine(it));
+        let (dir, complaint) = (dirs.iter().find(has_it)?, format!(" {}, needed by ", show(os(soname))));
+        let premise = Premise::link_fails("conda's linker finds the system's libraries", move |messages| {
+            messages.contains(&complaint) && undefined_references(messages).next().is_some()
+        });
+        Some((os(soname), dir, context.unless_refuted(premise)?))
     })?;
-    Some(Repair {
-        summary: format!(
-            "added -rpath-link {}: the linker in {} does not find {}",
-            show(dir),
-            show(linker_dir),
-            show(soname)
-        ),
-        evidence: json!({ "library": unicode(dir.join(soname)), "linker_dir": unicode(linker_dir) }),
-        edits: vec![Edit::insert(link.line.args.len(), vec!["-rpath-link".into(), dir.into()])],
-        lasting_fix: advice::append(context, &LinkItems::flags([prefixed("-Wl,-rpath-link,", dir)]), None),
-        warning: None,
-    })
+    Some(
+        Repair::new(
+            format!(
+                "added -rpath-link {}: the linker in {} does not find {}",
+                show(dir),
+                show(linker_dir),
+                show(soname)
+            ),
+            json!({ "library": unicode(dir.join(soname)), "linker_dir": unicode(linker_dir) }),
+            vec![Edit::insert(link.line.args.len(), vec!["-rpath-link".into(), dir.into()])],
+            advice::append(context, &LinkItems::flags([prefixed("-Wl,-rpath-link,", dir)]), None),
+        )
+        .resting_on(premise),
+    )
 }
 
 /// A Jetson's driver needs libraries that a container is given only when it runs with the GPU.
@@ -93,27 +97,30 @@ fn excuse_driver<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
     let driver_above = |index: usize| process.ancestry(index).find(is_driver);
     let lost: Vec<_> = process.lost.iter().filter(|&&(user, _)| driver_above(user).is_some()).collect();
     let driver = driver_above(lost.first()?.0)?;
-    let failure = context.failure(Doubt::Whether("the linker misses the driver's own libraries"))?;
     // The flag excuses every shared library, so it must hide no other's fault.
     let parts = process.libraries.iter().enumerate().filter(|&(index, _)| driver_above(index).is_some());
     let names: Vec<_> = parts.map(|(_, part)| format!("{}: undefined", show(os(base_name(&part.file.path))))).collect();
-    let mut blames_driver = undefined_references(failure).map(|line| names.iter().any(|name| line.contains(name)));
-    // A dry run has no messages.
-    if !(blames_driver.next().unwrap_or(failure.is_empty()) && blames_driver.all(|blames| blames)) {
-        return None;
-    }
+    let premise = context.unless_refuted(Premise::link_fails(
+        "the linker misses the driver's own libraries",
+        move |messages| {
+            let mut lines = undefined_references(messages).peekable();
+            lines.peek().is_some() && lines.all(|line| names.iter().any(|name| line.contains(name)))
+        },
+    ))?;
     let absent = || lost.iter().map(|(_, soname)| show(os(soname)));
-    Some(Repair {
-        summary: format!(
-            "added --allow-shlib-undefined: the driver {} needs {}, which only a machine with its GPU has",
-            driver.label(),
-            brief_list(absent())
-        ),
-        evidence: json!({ "library": unicode(driver.file.name()), "not_found": Vec::from_iter(absent()) }),
-        edits: vec![Edit::insert(context.link.line.args.len(), vec!["--allow-shlib-undefined".into()])],
-        lasting_fix: advice::append(context, &LinkItems::flags(["-Wl,--allow-shlib-undefined"]), None),
-        warning: None,
-    })
+    Some(
+        Repair::new(
+            format!(
+                "added --allow-shlib-undefined: the driver {} needs {}, which only a machine with its GPU has",
+                driver.label(),
+                brief_list(absent())
+            ),
+            json!({ "library": unicode(driver.file.name()), "not_found": Vec::from_iter(absent()) }),
+            vec![Edit::insert(context.link.line.args.len(), vec!["--allow-shlib-undefined".into()])],
+            advice::append(context, &LinkItems::flags(["-Wl,--allow-shlib-undefined"]), None),
+        )
+        .resting_on(premise),
+    )
 }
 
 #[cfg(test)]

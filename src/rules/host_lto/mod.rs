@@ -4,13 +4,13 @@
 pub(crate) mod compilers;
 
 use super::device_link::remove_object;
-use super::{Proposal, Rule};
+use super::{Proposal, Rule, resting_on};
 use crate::base::text::brief_list;
 use crate::cmdline::Flavor;
 use crate::device::libraries::is_registration_symbol;
 use crate::facts::Context;
 use crate::formats::{Archive, Elf, Source};
-use crate::plan::{Arg, Artifact, Doubt, Edit, LastingFix, Repair};
+use crate::plan::{Arg, Artifact, Edit, LastingFix, Premise, Repair};
 use crate::resolve::{InputFile, Resolution, Strength};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -21,37 +21,46 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let link = context.link;
     let is_nvccs = |name: &[u8]| name == b"__cudaRegisterFatBinary" || is_registration_symbol(name);
     let objects = link.objects().map(|(_, file)| file);
-    let mut files: Vec<_> =
+    let files: Vec<_> =
         objects.filter(|file| is_compiled_late(link, file.elf) && mentions(file.elf, is_nvccs)).collect();
-    let is_in_the_way = hide_a_module(link, &files) && context.may_mend_registration();
-    if !is_in_the_way && !clash(context, &files) && !are_missed_by_lld(context, &files) {
-        files.clear();
+    let premises =
+        [hide_a_module(link, &files).then(|| context.unregistered()), clash(&files), missed_by_lld(link, &files)];
+    match premises.into_iter().flatten().find_map(|premise| context.unless_refuted(premise)) {
+        Some(premise) => {
+            let sources = files.iter().map(|file| (file.input, file.source)).collect();
+            resting_on(premise, compile_early(context, sources, &files))
+        }
+        None => compile_early(context, wanted_by_device_code(context), &[]),
     }
-    let mut sources: Vec<_> = files.iter().map(|file| (file.input, file.source)).collect();
-    if sources.is_empty() {
-        sources = wanted_by_device_code(context);
-    }
+}
+
+/// Compiles `sources`, each of which comes with its input. `files` are those of them that the link takes now.
+fn compile_early<'a>(
+    context: &Context<'a, '_>,
+    sources: Vec<(usize, Source<'a>)>,
+    files: &[&InputFile<'a>],
+) -> Proposal<'a> {
+    let link = context.link;
     if sources.is_empty() {
         return Ok(None);
     }
-    let mut edits = remove_object(link, &files, &[])?;
+    let mut edits = remove_object(link, files, &[])?;
     for &(input, source) in &sources {
         let (at, _) = link.line.before(link.inputs.files[input].entry);
         let compiled = Artifact::compiled(source, compilers::command_for(context, &source)?);
         edits.push(Edit::insert(at, vec![Arg::Made(compiled)]));
     }
     let labels: Vec<_> = sources.iter().map(|(_, source)| source.label()).collect();
-    Ok(Some(Repair {
-        summary: format!("compiled {} ahead of the link: -flto cannot carry fatbins", brief_list(&labels)),
-        evidence: json!({ "objects": labels }),
+    Ok(Some(Repair::new(
+        format!("compiled {} ahead of the link: -flto cannot carry fatbins", brief_list(&labels)),
+        json!({ "objects": labels }),
         edits,
-        lasting_fix: LastingFix {
-            cmake: "target_compile_options(<target> PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-lto>)".into(),
-            bazel: "add -Xcompiler=-fno-lto to the copts of the CUDA rule".into(),
-            make: "add -Xcompiler -fno-lto to NVCCFLAGS".into(),
-        },
-        warning: None,
-    }))
+        LastingFix::new(
+            "target_compile_options(<target> PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-lto>)",
+            "add -Xcompiler=-fno-lto to the copts of the CUDA rule",
+            "add -Xcompiler -fno-lto to NVCCFLAGS",
+        ),
+    )))
 }
 
 /// Whether the link itself compiles it. Without gcc's plugin, a linker takes the machine code of a fat object.
@@ -73,20 +82,17 @@ fn hide_a_module(link: &Resolution, files: &[&InputFile]) -> bool {
         })
 }
 
-/// Whether LTO puts the assembly of two into one file. That depends on how it splits the program.
-fn clash(context: &Context, files: &[&InputFile]) -> bool {
-    let failure = || context.failure(Doubt::Whether("LTO merges two objects' fatbins"));
-    // A dry run has no messages, and assumes the worst.
-    files.len() > 1 && failure().is_some_and(|messages| messages.is_empty() || messages.contains("fatbinData"))
+/// LTO may put the assembly of two files into one. That depends on how it splits the program.
+fn clash(files: &[&InputFile]) -> Option<Premise> {
+    (files.len() > 1)
+        .then(|| Premise::link_fails("LTO merges two objects' fatbins", |text| text.contains("fatbinData")))
 }
 
-/// Whether the link fails for want of what slim objects define, which lld cannot compile.
-fn are_missed_by_lld(context: &Context, files: &[&InputFile]) -> bool {
+/// The link may fail for want of what slim objects define, which lld cannot compile.
+fn missed_by_lld(link: &Resolution, files: &[&InputFile]) -> Option<Premise> {
     let is_slim = |file: &&InputFile| mentions(file.elf.without_gcc_plugin(), |name| name == b"__gnu_lto_slim");
-    let failure = || context.failure(Doubt::Whether("lld misses the code of gcc's -flto objects"));
-    context.link.line.flavor == Flavor::Lld
-        && files.iter().any(is_slim)
-        && failure().is_some_and(|messages| messages.is_empty() || messages.contains("undefined"))
+    (link.line.flavor == Flavor::Lld && files.iter().any(is_slim))
+        .then(|| Premise::link_fails("lld misses the code of gcc's -flto objects", |text| text.contains("undefined")))
 }
 
 /// The LTO members, with their inputs, that have a host stand-in for a device symbol which
@@ -130,12 +136,10 @@ mod tests {
 
     #[test]
     fn only_the_linker_can_tell_whether_fatbins_clash() {
-        for (line, asks) in [("whole.o", false), ("whole.o whole.o", true)] {
-            machine().with_context(line, |context| {
-                assert!(matches!(repair(context), Ok(None)));
-                assert_eq!(context.open_question().is_some(), asks);
-            });
-        }
+        let machine = machine().file("/bin/clang", "");
+        let question = |line| machine.with_context(line, |context| Some(repair(context).unwrap()?.premise.question()));
+        assert_eq!(question("whole.o"), None);
+        assert_eq!(question("whole.o whole.o").unwrap().unwrap(), "LTO merges two objects' fatbins");
     }
 
     #[test]

@@ -41,7 +41,7 @@ fn for_a_symbol<'a>(context: &Context<'a, '_>, input: &Input<'a>) -> Option<Repa
     }
     let mut repair = keep(context, input, &need.describe(), need.evidence(file), advice::meet(context, need, file));
     repair.warning = advice::link_again(context, need.user.file, file).filter(|_| need.of_library);
-    Some(repair)
+    Some(repair.resting_on(need.premise()))
 }
 
 fn for_constructors<'a>(context: &Context<'a, '_>, input: &Input, library: &Library<'a>) -> Option<Repair<'a>> {
@@ -90,11 +90,10 @@ fn keeping(context: &Context, input: &Input) -> (Range<usize>, Vec<OsString>) {
 
 fn keep<'a>(context: &Context, input: &Input, why: &str, evidence: Value, lasting_fix: LastingFix) -> Repair<'a> {
     let (range, with) = keeping(context, input);
-    Repair {
-        summary: format!("kept {}, which --as-needed would drop although {why}", input.file.label()),
+    Repair::new(
+        format!("kept {}, which --as-needed would drop although {why}", input.file.label()),
         evidence,
-        edits: vec![Edit { range, with: args(with) }],
+        vec![Edit { range, with: args(with) }],
         lasting_fix,
-        warning: None,
-    }
+    )
 }

@@ -13,6 +13,7 @@ use crate::device::symbols::DeviceSymbols;
 use crate::facts::Context;
 use crate::facts::needs::Need;
 use crate::formats::{Contents, Elf, File};
+use crate::plan::Finding;
 
 pub(crate) const RULE: Rule = Rule { repair, review, ..Rule::named("kernel-visibility") };
 
@@ -52,7 +53,7 @@ fn is_public_kernel(symbols: &DeviceSymbols, name: &[u8]) -> bool {
 }
 
 /// Explains the kernels that are undefined although a shared library on the line holds them.
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     let link = context.link;
     let launches = |need: &&Need| {
         let is_launch = |name: &[u8]| name == b"__cudaPushCallConfiguration" || name.starts_with(b"cudaLaunch");
@@ -77,7 +78,7 @@ fn review(context: &Context) -> Vec<Diagnostic> {
     findings
 }
 
-fn explain(context: &Context, library: &File, elf: Elf, needs: &[&Need], is_recent: bool) -> Option<Diagnostic> {
+fn explain(context: &Context, library: &File, elf: Elf, needs: &[&Need], is_recent: bool) -> Option<Finding> {
     let is_exported = |need: &Need| elf.symbols().any(|symbol| symbol.name == need.symbol && symbol.is_defined());
     let is_hidden_by_user = |need: &Need| context.link.symbol(need.symbol).hidden;
     // An exported kernel that anyone may use is undefined for another reason, such as the order of the line.
@@ -108,7 +109,7 @@ fn explain(context: &Context, library: &File, elf: Elf, needs: &[&Need], is_rece
             .help(format!("compile {user} with nvcc {flags}"));
     }
     let runtime = "both must then use one shared libcudart; else launch the kernel from a function within the library";
-    Some(finding.help(runtime))
+    Some(needs[0].premise().finding(finding.help(runtime)))
 }
 
 #[cfg(test)]

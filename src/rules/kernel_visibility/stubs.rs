@@ -13,6 +13,7 @@ use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair, Step};
 use crate::resolve::{InputFile, Resolution};
 use crate::rules::Proposal;
 use crate::rules::device_link::remove_object;
+use crate::rules::resting_on;
 use serde_json::json;
 
 /// An object with local stubs that the link needs.
@@ -27,10 +28,15 @@ pub(super) fn repair<'a>(context: &Context<'a, '_>, needs: &[&Need<'a>]) -> Prop
     let link = context.link;
     let holders = holders(link, needs.iter().copied().filter(|need| need.symbol.starts_with(b"_Z")).collect());
     let Some(first) = holders.first() else { return Ok(None) };
+    resting_on(first.needs[0].premise(), make_global(context, &holders))
+}
+
+fn make_global<'a>(context: &Context<'a, '_>, holders: &[Holder<'_, 'a>]) -> Proposal<'a> {
+    let (link, first) = (context.link, &holders[0]);
     let is_held = |file: &&InputFile| holders.iter().any(|holder| holder.source.is(&file.source));
     let linked: Vec<_> = link.objects().map(|(_, file)| file).filter(is_held).collect();
     let mut edits = remove_object(link, &linked, &[]).map_err(|_| explain(first))?;
-    for holder in &holders {
+    for holder in holders {
         let stubs = holder.needs.iter().map(|need| need.symbol);
         let contents = patch::with_global_functions(holder.elf, stubs).ok_or_else(|| explain(holder))?;
         let name = os(base_name(path(holder.source.name())));
@@ -46,23 +52,22 @@ pub(super) fn repair<'a>(context: &Context<'a, '_>, needs: &[&Need<'a>]) -> Prop
     users.dedup();
     let target = if first.source.member.is_some() { "<target>".into() } else { cmake_target(context) };
     let compiled = brief_list(&objects);
-    Ok(Some(Repair {
-        summary: format!(
+    Ok(Some(Repair::new(
+        format!(
             "made the stub of {} global in a copy of {compiled}, for {}: since CUDA 13 it is local without {GLOBAL_STUBS}",
             brief_list(&kernels),
             brief_list(&users)
         ),
-        evidence: json!({ "kernels": kernels, "objects": objects, "needed_by": users }),
+        json!({ "kernels": kernels, "objects": objects, "needed_by": users }),
         edits,
-        lasting_fix: LastingFix {
-            cmake: format!(
+        LastingFix::new(
+            format!(
                 "add `target_compile_options({target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:{GLOBAL_STUBS}>)` for {compiled}"
             ),
-            bazel: format!("append `\"{GLOBAL_STUBS}\"` to the copts of the rule that compiles {compiled}"),
-            make: format!("append `{GLOBAL_STUBS}` to NVCCFLAGS for {compiled}"),
-        },
-        warning: None,
-    }))
+            format!("append `\"{GLOBAL_STUBS}\"` to the copts of the rule that compiles {compiled}"),
+            format!("append `{GLOBAL_STUBS}` to NVCCFLAGS for {compiled}"),
+        ),
+    )))
 }
 
 /// The first holder of each need: among the linked objects, else among those left in archives.

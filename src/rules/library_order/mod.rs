@@ -55,7 +55,9 @@ fn repeat_or_group<'a>(context: &Context<'a, '_>, library: &'a File, need: &Need
         lasting_fix = advice::append(context, &LinkItems::group(context, &cycle), None);
     }
     let warning = advice::link_again(context, need.user.file, library).filter(|_| need.of_library);
-    Repair { summary, evidence: need.evidence(library), edits: vec![edit], lasting_fix, warning }
+    Repair::new(summary, need.evidence(library), vec![edit], lasting_fix)
+        .with_warning(warning)
+        .resting_on(need.premise())
 }
 
 fn grouped(archives: &[&File], at: &Entry) -> Vec<OsString> {

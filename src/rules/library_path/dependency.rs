@@ -100,12 +100,12 @@ fn supply<'a>(context: &Context<'a, '_>, dependency: MissingDependency<'a>) -> O
         false => input_args(file, at.state, true),
     });
     let items = if library.is_driver() { LinkItems::of(context, &[file]) } else { LinkItems::kept(context, file) };
-    let repair = Repair {
-        summary: format!("{} needs {}, which is not found; using {}", user.label(), show(os(soname)), file.label()),
-        evidence: json!({ "wanted": unicode(os(soname)), "library": unicode(file.name()) }),
-        edits: vec![edit],
-        lasting_fix: advice::append(context, &items, None),
-        warning: advice::link_again(context, user, file).filter(|_| !library.is_driver()),
-    };
+    let repair = Repair::new(
+        format!("{} needs {}, which is not found; using {}", user.label(), show(os(soname)), file.label()),
+        json!({ "wanted": unicode(os(soname)), "library": unicode(file.name()) }),
+        vec![edit],
+        advice::append(context, &items, None),
+    )
+    .with_warning(advice::link_again(context, user, file).filter(|_| !library.is_driver()));
     Some(with_run_path(context, &[file], repair))
 }

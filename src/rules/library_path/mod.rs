@@ -4,7 +4,7 @@ mod dependency;
 #[cfg(test)]
 mod tests;
 
-use super::{Proposal, Rule};
+use super::{Proposal, Rule, Stage, certain};
 use crate::base::Diagnostic;
 use crate::base::text::{base_name, demangle, list, prefixed, show, unicode};
 use crate::cmdline::{Item, Name};
@@ -16,14 +16,14 @@ use crate::facts::placement::with_run_path;
 use crate::facts::supply::Kinds;
 use crate::formats::names::split_file_name;
 use crate::formats::{Contents, File};
-use crate::plan::{Edit, Repair};
+use crate::plan::{Edit, Finding, Premise, Repair};
 use crate::resolve::Library;
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-pub(super) const RULE: Rule = Rule { repair, review, ..Rule::named("library-path") };
+pub(super) const RULE: Rule = Rule { stage: Stage::Find, repair, review, ..Rule::named("library-path") };
 
 /// An `-l` that leads nowhere, with all the entries of the line that have it.
 struct Unfound<'r> {
@@ -42,10 +42,15 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let unfound = unfound(context);
     let found = unfound.iter().find_map(|input| supply(context, input));
     // Which symbols a retired library leaves open shows only once the others are found.
-    Ok(found.or_else(|| unfound.iter().find_map(|input| succeed(context, input))))
+    let repair = found.or_else(|| unfound.iter().find_map(|input| succeed(context, input)));
+    if context.link.linker().is_certain() {
+        return Ok(repair);
+    }
+    // A script in the linker's place may add directories.
+    Ok(repair.map(|repair| repair.resting_on(Premise::link_fails("this linker finds CUDA's libraries", |_| true))))
 }
 
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     if context.is_probe() {
         return Vec::new();
     }
@@ -55,7 +60,7 @@ fn review(context: &Context) -> Vec<Diagnostic> {
         let finding = finding.details(needed.filter(|_| retired(&input).is_some()));
         context.explain_absence(finding, input.library, input.name.as_bytes())
     });
-    inputs.chain(dependency::review(context)).collect()
+    certain(inputs.chain(dependency::review(context)))
 }
 
 fn unfound<'r>(context: &Context<'_, 'r>) -> Vec<Unfound<'r>> {
@@ -159,13 +164,12 @@ fn substitute<'a>(context: &Context, input: &Unfound, files: &[&File], summary: 
         range: context.link.line.entries[entry].span.clone(),
         with: files.iter().map(|file| file.path.clone().into()).collect(),
     };
-    Repair {
+    Repair::new(
         summary,
-        evidence: json!({ "wanted": unicode(&wanted), "library": files.first().map(|file| unicode(file.name())) }),
-        edits: input.entries.iter().map(edit).collect(),
-        lasting_fix: advice::replace(&wanted, &LinkItems::of(context, files)),
-        warning: None,
-    }
+        json!({ "wanted": unicode(&wanted), "library": files.first().map(|file| unicode(file.name())) }),
+        input.entries.iter().map(edit).collect(),
+        advice::replace(&wanted, &LinkItems::of(context, files)),
+    )
 }
 
 fn soname_of(file: &File) -> Option<&[u8]> {

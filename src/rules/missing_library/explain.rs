@@ -8,9 +8,10 @@ use crate::facts::Context;
 use crate::facts::needs::{Need, Wanted};
 use crate::facts::supply::{Kinds, is_archive};
 use crate::formats::File;
+use crate::plan::Finding;
 
 /// One finding for each library whose symbols stay unresolved.
-pub(super) fn explain_all(context: &Context) -> Vec<Diagnostic> {
+pub(super) fn explain_all(context: &Context) -> Vec<Finding> {
     let mut by_library: Vec<(&'static CudaLibrary, Vec<&Need>)> = Vec::new();
     for need in open_needs(context) {
         let Some(&library) = suggest(need.symbol).first() else { continue };
@@ -23,7 +24,7 @@ pub(super) fn explain_all(context: &Context) -> Vec<Diagnostic> {
     by_library.iter().filter_map(|(library, needs)| explain(context, library, needs)).collect()
 }
 
-fn explain<'a>(context: &Context<'a, '_>, library: &'static CudaLibrary, needs: &[&Need<'a>]) -> Option<Diagnostic> {
+fn explain<'a>(context: &Context<'a, '_>, library: &'static CudaLibrary, needs: &[&Need<'a>]) -> Option<Finding> {
     let link = context.link;
     let wanted = Wanted::new(needs.iter().copied());
     let present = context.present(library);
@@ -51,7 +52,7 @@ fn explain<'a>(context: &Context<'a, '_>, library: &'static CudaLibrary, needs: 
     };
     let will_fail = will_fail(need);
     let severity = if will_fail { Severity::Error } else { Severity::Warning };
-    Some(Diagnostic { severity, only_on_failure: will_fail, ..finding })
+    Some(need.premise().finding(Diagnostic { severity, only_on_failure: will_fail, ..finding }))
 }
 
 /// Whether a symbol that no file defines is to be taken for CUDA's all the same. A plug-in may expect

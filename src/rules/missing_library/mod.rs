@@ -184,14 +184,14 @@ fn add<'a>(context: &Context<'a, '_>, form: Option<LibraryForm>, file: &'a File,
         summary += &format!(" (brings in {}{alternative})", size(bytes));
         evidence["bytes_added"] = bytes.into();
     }
-    let repair = Repair {
+    let repair = Repair::new(
         summary,
         evidence,
-        edits: std::iter::once(edit).chain(closing_object(link, file)).collect(),
-        lasting_fix: advice::meet(context, need, file),
-        warning: advice::link_again(context, need.user.file, file).filter(|_| need.of_library),
-    };
-    with_run_path(context, &[file], repair)
+        std::iter::once(edit).chain(closing_object(link, file)).collect(),
+        advice::meet(context, need, file),
+    )
+    .with_warning(advice::link_again(context, need.user.file, file).filter(|_| need.of_library));
+    with_run_path(context, &[file], repair.resting_on(need.premise()))
 }
 
 /// crtbeginS.o opens sections that crtendS.o has to close, at the end of the line.

@@ -7,7 +7,6 @@ use crate::device::Module;
 use crate::device::fatbin::{Image, Kind};
 use crate::device::module::common_targets;
 use crate::plan::{Arg, Edit, LastingFix, Repair};
-use crate::rules::Proposal;
 use serde_json::json;
 use std::ffi::OsString;
 
@@ -36,7 +35,7 @@ pub(crate) fn is_left_out(module: &Module, asked: &Asked) -> bool {
 }
 
 /// Takes the architectures from `modules`, if the line's leave one of them out.
-pub(crate) fn repair<'a>(line: &NvccLine, modules: &[Module], asked: &Asked) -> Proposal<'a> {
+pub(crate) fn repair<'a>(line: &NvccLine, modules: &[Module], asked: &Asked) -> Result<Option<Repair<'a>>, Diagnostic> {
     if !modules.iter().any(|module| is_left_out(module, asked)) {
         return Ok(None);
     }
@@ -61,18 +60,17 @@ pub(crate) fn repair<'a>(line: &NvccLine, modules: &[Module], asked: &Asked) -> 
         false => "no -arch is given".into(),
     };
     let numbers = targets.iter().map(|arch| arch.short_name()).collect::<Vec<_>>();
-    let lasting_fix = LastingFix {
-        cmake: format!("set_target_properties(<target> PROPERTIES CUDA_ARCHITECTURES \"{}\")", numbers.join(";")),
-        bazel: "give the device link the architectures of the compiles".into(),
-        make: format!("add {} to the link", options.iter().map(show).collect::<Vec<_>>().join(" ")),
-    };
+    let lasting_fix = LastingFix::new(
+        format!("set_target_properties(<target> PROPERTIES CUDA_ARCHITECTURES \"{}\")", numbers.join(";")),
+        "give the device link the architectures of the compiles",
+        format!("add {} to the link", options.iter().map(show).collect::<Vec<_>>().join(" ")),
+    );
     let old = line.spans().filter(|(_, part)| part.option() == Some(NvccOption::Architecture));
     let new = Edit::insert(line.args().len(), options.into_iter().map(Arg::Text).collect());
-    Ok(Some(Repair {
-        summary: format!("took {} from the objects, since {mistake}", list(&names)),
-        evidence: json!({ "architectures": names, "instead_of": asked.targets.iter().map(Arch::to_string).collect::<Vec<_>>() }),
-        edits: old.map(|(range, _)| Edit { range, with: Vec::new() }).chain([new]).collect(),
+    Ok(Some(Repair::new(
+        format!("took {} from the objects, since {mistake}", list(&names)),
+        json!({ "architectures": names, "instead_of": asked.targets.iter().map(Arch::to_string).collect::<Vec<_>>() }),
+        old.map(|(range, _)| Edit { range, with: Vec::new() }).chain([new]).collect(),
         lasting_fix,
-        warning: None,
-    }))
+    )))
 }

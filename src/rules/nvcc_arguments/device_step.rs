@@ -48,16 +48,17 @@ pub(crate) fn leave_out_duplicates<'a>(
     };
     let edits: Vec<_> = line.spans().filter_map(edit).collect();
     let labels: Vec<_> = surplus.iter().map(|module| module.label()).collect();
-    (!edits.is_empty()).then(|| Repair {
-        summary: format!("left {} out of the device link: the host link takes another definition", brief_list(&labels)),
-        evidence: json!({ "members": labels }),
-        edits,
-        lasting_fix: LastingFix {
-            cmake: "compile each CUDA source into one library, and link that library once".into(),
-            bazel: "list each CUDA source in one cuda_library".into(),
-            make: "give nvcc -dlink each module once".into(),
-        },
-        warning: None,
+    (!edits.is_empty()).then(|| {
+        Repair::new(
+            format!("left {} out of the device link: the host link takes another definition", brief_list(&labels)),
+            json!({ "members": labels }),
+            edits,
+            LastingFix::new(
+                "compile each CUDA source into one library, and link that library once",
+                "list each CUDA source in one cuda_library",
+                "give nvcc -dlink each module once",
+            ),
+        )
     })
 }
 
@@ -94,17 +95,16 @@ pub(crate) fn add_device_library<'a>(
     };
     let (symbol, archive) = failure.undefined.iter().find_map(for_symbol).or_else(for_lto)?;
     let (label, word) = (archive.label(), quote(&archive.path));
-    Some(Repair {
-        summary: format!("added {label} to the device link, which needs {symbol}"),
-        evidence: json!({ "library": unicode(&archive.path), "symbol": symbol }),
-        edits: vec![Edit::insert(line.args().len(), vec![archive.path.clone().into()])],
-        lasting_fix: LastingFix {
-            cmake: format!("add {label} to the target's link libraries"),
-            bazel: format!("put a cc_import of {label} in the deps of the rule that device-links"),
-            make: format!("add {word} to nvcc -dlink, and to the host link"),
-        },
-        warning: None,
-    })
+    Some(Repair::new(
+        format!("added {label} to the device link, which needs {symbol}"),
+        json!({ "library": unicode(&archive.path), "symbol": symbol }),
+        vec![Edit::insert(line.args().len(), vec![archive.path.clone().into()])],
+        LastingFix::new(
+            format!("add {label} to the target's link libraries"),
+            format!("put a cc_import of {label} in the deps of the rule that device-links"),
+            format!("add {word} to nvcc -dlink, and to the host link"),
+        ),
+    ))
 }
 
 /// Whether nvlink failed to load the library that compiles LTO code.
@@ -116,11 +116,10 @@ pub(crate) fn lacks_libnvvm(failure: &DeviceLinkFailure) -> bool {
 pub(crate) fn supply_libnvvm<'a>(libnvvm: &Path, expected: &Path) -> Repair<'a> {
     let fix =
         format!("mkdir -p {} && ln -s {} {}", quote(expected.with_file_name("")), quote(libnvvm), quote(expected));
-    Repair {
-        summary: format!("gave nvlink {}, which it seeks as {}", show(libnvvm), show(expected)),
-        evidence: json!({ "library": unicode(libnvvm) }),
-        edits: Vec::new(),
-        lasting_fix: LastingFix { cmake: fix.clone(), bazel: fix.clone(), make: fix },
-        warning: None,
-    }
+    Repair::new(
+        format!("gave nvlink {}, which it seeks as {}", show(libnvvm), show(expected)),
+        json!({ "library": unicode(libnvvm) }),
+        Vec::new(),
+        LastingFix::everywhere(&fix),
+    )
 }

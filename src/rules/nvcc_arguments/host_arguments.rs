@@ -21,17 +21,16 @@ pub(crate) fn repair<'a>(line: &NvccLine, store: &'a Store) -> Option<Repair<'a>
 /// A repair without edits, for arguments that `fate` says what became of.
 pub(crate) fn report<'a>(line: &NvccLine, fate: &str) -> Repair<'a> {
     let refused = line.refused();
-    Repair {
-        summary: format!("{fate} what nvcc refuses: {}", brief_list(refused.iter().map(show))),
-        evidence: json!({ "refused": refused.iter().map(unicode).collect::<Vec<_>>() }),
-        edits: Vec::new(),
-        lasting_fix: LastingFix {
-            cmake: "write linker flags as LINKER:..., or set LINKER_LANGUAGE to CXX".into(),
-            bazel: "link with the host toolchain, and use nvcc for compiles only".into(),
-            make: "put -Xlinker or -Xcompiler before these, or link with the host compiler".into(),
-        },
-        warning: None,
-    }
+    Repair::new(
+        format!("{fate} what nvcc refuses: {}", brief_list(refused.iter().map(show))),
+        json!({ "refused": refused.iter().map(unicode).collect::<Vec<_>>() }),
+        Vec::new(),
+        LastingFix::new(
+            "write linker flags as LINKER:..., or set LINKER_LANGUAGE to CXX",
+            "link with the host toolchain, and use nvcc for compiles only",
+            "put -Xlinker or -Xcompiler before these, or link with the host compiler",
+        ),
+    )
 }
 
 /// Hands what nvcc refuses to the host compiler, in a response file that nvcc does not read.

@@ -16,7 +16,7 @@ use crate::facts::Context;
 use crate::facts::advice::cmake_target;
 use crate::formats::bitcode::Bitcode;
 use crate::formats::offload::{IMAGES, ImageKind, Producer, TABLE_STARTS, entries};
-use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair, offload};
+use crate::plan::{Arg, Artifact, Edit, Finding, LastingFix, Repair, offload};
 use crate::resolve::{InputFile, Resolution};
 use select::Taken;
 use serde_json::json;
@@ -37,7 +37,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     if !context.installs().any(|install| matches!(context.machine.toolkit_of(&install), Some(Ok(_)))) {
         // The program may not launch them, and then it has always worked.
         let finding = lost(&taken[0].module.source.label(), "needs a device link, and no CUDA toolkit is found");
-        return Err(finding.help("or put nvcc on PATH"));
+        return Err(finding.help("or put nvcc on PATH").into());
     }
     let before = |input: usize| link.line.before(link.inputs.files[input].entry).0;
     let compiler = context.machine.host_compiler(link.target());
@@ -69,7 +69,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         brief_list(&labels)
     );
     let evidence = json!({ "modules": labels, "device_only": device_only });
-    Ok(Some(Repair { summary, evidence, edits, lasting_fix: lasting_fix(context), warning: None }))
+    Ok(Some(Repair::new(summary, evidence, edits, lasting_fix(context))))
 }
 
 /// The object with which clang's linker wrapper registers the device link that it has done.
@@ -105,13 +105,7 @@ fn compile_host_bitcode<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     }
     let labels: Vec<_> = files.iter().map(|file| file.source.label()).collect();
     let summary = format!("compiled {} ahead of the link, to reach the device code in them", brief_list(&labels));
-    Ok(Some(Repair {
-        summary,
-        evidence: json!({ "objects": labels }),
-        edits,
-        lasting_fix: lasting_fix(context),
-        warning: None,
-    }))
+    Ok(Some(Repair::new(summary, json!({ "objects": labels }), edits, lasting_fix(context))))
 }
 
 /// The clang for those images of `module` that are bitcode, if any is.
@@ -137,7 +131,7 @@ fn lost(label: &str, reason: impl std::fmt::Display) -> Diagnostic {
 }
 
 /// clang's linker wrapper reads archives only for the architectures of the objects named beside them.
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     let link = context.link;
     let Some(device_link) = clangs_device_link(link) else { return Vec::new() };
     let members = link.objects().filter(|(_, file)| file.source.member.is_some() && file.elf.section(IMAGES).is_some());
@@ -151,17 +145,17 @@ fn review(context: &Context) -> Vec<Diagnostic> {
             .detail(format!("launches of {} will fail", brief_list(lost.iter().map(|kernel| demangle(kernel)))))
             .help("compile all of the objects with the same --offload-arch")
     };
-    (!labels.is_empty()).then(finding).into_iter().collect()
+    super::certain((!labels.is_empty()).then(finding))
 }
 
 /// clang's own device link loses archive members, so it has to get the objects.
 fn lasting_fix(context: &Context) -> LastingFix {
-    LastingFix {
-        cmake: format!(
+    LastingFix::new(
+        format!(
             "link with clang++, add `target_link_options({} PRIVATE --offload-link)`, and make libraries of CUDA code OBJECT libraries",
             cmake_target(context)
         ),
-        bazel: "link with clang++, append `\"--offload-link\"` to linkopts, and give libraries of CUDA code `alwayslink = True`".into(),
-        make: "link with `clang++ --offload-link`, and name the CUDA objects themselves, not their archives".into(),
-    }
+        "link with clang++, append `\"--offload-link\"` to linkopts, and give libraries of CUDA code `alwayslink = True`",
+        "link with `clang++ --offload-link`, and name the CUDA objects themselves, not their archives",
+    )
 }

@@ -10,15 +10,16 @@ mod nvshmem;
 use super::Rule;
 use crate::base::{Diagnostic, Severity};
 use crate::facts::Context;
+use crate::plan::Finding;
 use crate::resolve::Process;
 use launchers::Scope;
 
 pub(super) const RULE: Rule = Rule { review, ..Rule::named("shared-state") };
 
-fn review(context: &Context) -> Vec<Diagnostic> {
+fn review(context: &Context) -> Vec<Finding> {
     let process = context.link.process();
     let findings = launchers::interposed(process, Scope::NoCommonGpu).into_iter().chain(nvshmem::copies(process));
-    findings.filter(|finding| finding.severity != Severity::Note).collect()
+    super::certain(findings.filter(|finding| finding.severity != Severity::Note))
 }
 
 /// The warnings and notes about `process`.

@@ -17,5 +17,5 @@ fn statistics_and_clearing(t: &Bench) {
         .says("misses     1");
     t.ok("cudald cache clear").says("entries    0").says("hits       0");
     assert_eq!(t.ok(link).rewrite("device-link")["cache"], "miss");
-    t.fails("CUDALD_CACHE_SIZE=lots cudald cache").says("it must be like 500M or 2G");
+    t.ok("CUDALD_CACHE_SIZE=lots cudald cache").says("CUDALD_CACHE_SIZE is lots");
 }

@@ -2,6 +2,7 @@
 
 mod bare;
 pub mod compilers;
+mod fail_open;
 mod nvcc;
 mod odd_inputs;
 mod processes;
@@ -14,5 +15,17 @@ mod trial_links;
 use crate::harness::{Test, groups};
 
 pub fn tests() -> Vec<Test> {
-    groups![bare, compilers, nvcc, odd_inputs, processes, settings, shim_dirs, side_files, stand_in, trial_links]
+    groups![
+        fail_open,
+        bare,
+        compilers,
+        nvcc,
+        odd_inputs,
+        processes,
+        settings,
+        shim_dirs,
+        side_files,
+        stand_in,
+        trial_links
+    ]
 }

@@ -99,7 +99,10 @@ fn dry_run(t: &Bench) {
         let mut named: Vec<_> = headings.map(|(rule, _)| rule).collect();
         named.dedup();
         assert_eq!(named.join(" "), rules, "{script}");
-        t.ok(&format!("cudald {link}")).applies(rules);
+        let run = t.ok(&format!("cudald {link}"));
+        let mut said = Vec::from_iter(run.stderr.lines().filter_map(|line| line.split(": ").nth(1)));
+        said.dedup();
+        run.check(said.join(" ") == rules && run.rewrites().is_empty() == rules.is_empty(), rules);
         let real = t.load("app");
         t.ok("rm app; bash -e script");
         assert_eq!(t.load("app").expect("answer", "sm_80").kernels, real.kernels);

@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Test> {
         nvcc_variables_change_nothing,
         switches_are_off_when_they_say_so,
         rules_can_be_turned_off,
+        mistakes_are_reported_where_there_is_cuda,
         every_rule_is_documented,
     ]
 }
@@ -40,15 +41,34 @@ fn rules_can_be_turned_off(t: &Bench) {
     }
 }
 
-/// The names come from the program, which lists them when it is given one that is no rule.
+fn mistakes_are_reported_where_there_is_cuda(t: &Bench) {
+    vendor(t);
+    t.host("plain.c", "int main(void) {}");
+    for (setting, advice) in [
+        ("CUDALD_DISABLE=devicelink", "device-link"),
+        ("CUDALD_LTO=thinn", "thin?"),
+        ("CUDALD_ENGINE=nvc", "nvcc?"),
+        ("CUDALD_CACHE_SIZE=2GiBs", "2G"),
+    ] {
+        let name = setting.split('=').next().unwrap();
+        for link in ["g++ main.o libvendor.a $CUDART -o app", "nvcc -arch=sm_80 -dlink answer.o twice.o -o dlink.o"] {
+            let run = t.ok(&format!("{setting} cudald {link}"));
+            run.says(advice).check(run.stderr.matches(name).count() == 1, "it should be said once");
+        }
+        t.sh(&format!("{setting} cudald doctor")).says(name).says(advice);
+        t.ok(&format!("{setting} cudald gcc plain.o -o plain")).does_not_say("cudald");
+    }
+    // This one chooses the output's device code, so the default is no substitute.
+    t.fails("CUDALD_ARCH=sm_9O cudald g++ main.o libvendor.a $CUDART -o app").says("CUDALD_ARCH");
+    t.ok("CUDALD_ARCH=sm_9O cudald gcc plain.o -o plain").does_not_say("cudald");
+}
+
 fn every_rule_is_documented(t: &Bench) {
-    let doctor = t.sh("CUDALD_DISABLE=none,device-link PATH=$(dirname $(command -v cudald)) cudald doctor").stdout;
-    let names = doctor.lines().find_map(|line| line.strip_prefix("  help: the rules are ")).unwrap().split(", ");
     let (headings, list) =
         (t.ok("grep -h '^## ' $PROJECT/docs/*.md").stdout, t.ok("cat $PROJECT/docs/reference.md").stdout);
     let mut listed: Vec<_> =
         list.lines().filter_map(|line| Some(line.strip_prefix("| [`")?.split_once("`](")?.0)).collect();
-    let mut names: Vec<_> = names.collect();
+    let mut names: Vec<_> = cudald::testing::rule_names();
     names.sort();
     listed.sort();
     assert_eq!(listed, names);

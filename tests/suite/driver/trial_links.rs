@@ -8,7 +8,8 @@ pub fn tests() -> Vec<Test> {
         only_a_doubtful_link_is_tried,
         the_user_sees_one_link,
         a_broken_trial_leaves_no_output,
-        dry_run_names_the_doubt,
+        dry_run_names_the_premise,
+        a_pipe_is_read_once,
         unreadable_input_beside_device_code,
         program_that_may_leave_symbols_undefined,
         plain_reference_beside_a_versioned_one,
@@ -136,14 +137,30 @@ fn the_user_sees_one_link(t: &Bench) {
 
 fn a_broken_trial_leaves_no_output(t: &Bench) {
     half_used(t, "");
-    t.write("second", "#!/bin/sh\ncase \"$*\" in *libcudart*) exit 3;; esac\nexec ld.bfd \"$@\"\n");
+    t.write("second", "#!/bin/sh\ncase \"$*\" in *libcudart*) kill $$;; esac\nexec ld.bfd \"$@\"\n");
     let run =
         t.fails("mv second ld.second; chmod +x ld.second; cudald ./ld.second -shared --gc-sections gpu.o -o lib.so");
-    run.applies("missing-library")
-        .check(run.code == Some(3) && !t.path("lib.so").exists(), "the first output should be gone");
+    run.applies("missing-library").check(!t.path("lib.so").exists(), "the first output should be gone");
 }
 
-fn dry_run_names_the_doubt(t: &Bench) {
+fn a_pipe_is_read_once(t: &Bench) {
+    half_used(t, "");
+    t.write("all.map", "{ global: api; gpu; local: *; };");
+    let link = "gcc -shared gpu.o -Wl,--gc-sections -o lib.so -Wl,--version-script";
+    for pipe in ["=<(cat api.map)", "=/dev/stdin < <(cat api.map)", ",<(cat api.map)"] {
+        t.leaves_alone(&format!("{link}{pipe}"), "lib.so");
+    }
+    // The trial shows a fault, and a second link would get an empty script.
+    t.ok(&format!("{link}=all.map; mv lib.so plain.so; cudald {link}=<(cat all.map); cmp plain.so lib.so"))
+        .applies("")
+        .says("because it uses the pipe /dev/fd/");
+    // A fault that is certain needs no trial, so the mended link has the pipe to itself.
+    t.ok("cudald gcc -shared gpu.o -o lib.so -Wl,--version-script=<(cat api.map); nm -D --defined-only lib.so")
+        .applies("missing-library")
+        .does_not_say("T gpu");
+}
+
+fn dry_run_names_the_premise(t: &Bench) {
     half_used(t, "");
     let run = t.ok("cudald --dry-run gcc -shared gpu.o -Wl,--gc-sections -o lib.so; [ ! -e lib.so ]");
     run.says("# only the linker can tell whether the output needs cudaFree").says("# missing-library");

@@ -40,5 +40,5 @@ pub(in crate::execute) fn as_rewrite(evidence: &Evidence) -> Option<Rewrite> {
         None => format!("linked in parts as CUDALD_LTO=thin asks: {parts} in all, {reused} reused"),
     };
     let fix = || "none is needed; unset CUDALD_LTO for nvcc's own result".to_owned();
-    Some(Rewrite::new("device-link", summary, evidence.clone(), LastingFix { cmake: fix(), bazel: fix(), make: fix() }))
+    Some(Rewrite::new("device-link", summary, evidence.clone(), LastingFix::everywhere(&fix())))
 }

@@ -1,112 +1,53 @@
 //! One round on an nvcc line: ask nvcc what it would run, and see what is wrong with that.
 
-use super::listings::Listings;
+use super::{DeviceLinker, NvccCall};
 use crate::base::Diagnostic;
-use crate::base::settings::{Settings, variable};
 use crate::base::text::path;
-use crate::cmdline::nvcc_line::{NvccLine, NvccOption, split_options};
+use crate::cmdline::nvcc_line::{NvccLine, NvccOption};
 use crate::cmdline::{Flavor, LinkLine};
-use crate::driver::planner::{Examiner, Next};
-use crate::facts::{Context, Trials};
+use crate::driver::call::Next;
+use crate::facts::Context;
 use crate::formats::Store;
-use crate::host::{Target, Tool};
-use crate::plan::{Artifact, DeviceJob, DeviceLinkFailure, Origin, PassReason, Plan, Repair, Request};
-use crate::resolve::{Linker, Resolution};
+use crate::host::Target;
+use crate::plan::{Artifact, DeviceJob, DeviceLinkFailure, Observations, Origin, PassReason, Plan, Repair, Request};
+use crate::resolve::Resolution;
 use crate::rules::device_link::{explain, job::Forecast};
 use crate::rules::nvcc_arguments::architectures::{self, Asked};
 use crate::rules::nvcc_arguments::{Modules, NAME, device_step, host_arguments};
+use crate::toolkit::Toolkit;
 use crate::toolkit::listing::{Commands, Listing};
-use crate::toolkit::{Discovery, Toolkit};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-pub(super) struct NvccExaminer<'a> {
-    nvcc: &'a Tool,
-    machine: &'a Discovery,
-    linker: &'a Linker,
-    settings: &'a Settings,
-    listings: Listings<'a>,
-    /// The lines of the device links that have been planned, and how many rewrites each had.
-    /// All but the last have failed.
-    attempts: Vec<(Vec<OsString>, usize)>,
-    supplies_libnvvm: bool,
-    pub ending: Ending,
-}
-
-/// Who does the device link of the line that a plan ends with.
-#[derive(Default)]
-pub(super) enum Ending {
-    #[default]
-    Nvcc,
-    /// cudald's engine, with the commands of this listing.
-    Engine(Rc<Listing>),
-    /// The `device-link` rule, when the host link reaches cudald. It is given these words.
-    HostLink(Vec<OsString>),
-}
-
-/// The options that nvcc takes from its variables.
-pub(super) fn flags_from_variables() -> NvccLine {
-    let texts = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(variable);
-    let words: Vec<_> = texts.iter().flatten().flat_map(|text| split_options(text.as_bytes())).collect();
-    NvccLine::parse(&words).unwrap_or_default()
-}
-
-impl<'a> Examiner<'a> for NvccExaminer<'a> {
-    fn examine(&mut self, plan: &mut Plan<'a>, store: &'a Store, trials: &Trials) -> Next<'a> {
-        self.ending = Ending::Nvcc;
-        self.supplies_libnvvm &= !plan.rewrites.is_empty();
-        let Ok(line) = NvccLine::parse(&plan.args) else { return Next::Done };
-        let listing = self.listings.of(&plan.args);
-        let next = self.consult(&line, listing, plan, store, trials);
-        // Edits refer to the line with its options files expanded.
-        if matches!(next, Next::Repair(..)) && plan.args != line.args() {
-            plan.set_args(line.args());
-        }
-        next
-    }
-}
-
-impl<'a> NvccExaminer<'a> {
-    pub(super) fn new(
-        nvcc: &'a Tool,
-        machine: &'a Discovery,
-        linker: &'a Linker,
-        settings: &'a Settings,
-        listings: Listings<'a>,
-    ) -> Self {
-        let (attempts, supplies_libnvvm, ending) = Default::default();
-        Self { nvcc, machine, linker, settings, listings, attempts, supplies_libnvvm, ending }
-    }
-
-    fn consult(
+impl<'a> NvccCall<'a> {
+    pub(super) fn consult(
         &mut self,
         line: &NvccLine,
-        listing: Option<Rc<Listing>>,
+        listing: Option<&Rc<Listing>>,
         plan: &mut Plan<'a>,
         store: &'a Store,
-        trials: &Trials,
+        seen: &Observations,
     ) -> Next<'a> {
         // nvcc lists a name that the shell then changes, so that is a fault only if the file exists as named.
         let is_mangled = || line.parts.iter().any(|part| part.is_mangled() && Path::new(&part.args[0]).exists());
         if plan.rewrites.is_empty()
             && (listing.is_none() || is_mangled())
-            && self.settings.enables(NAME)
+            && self.enables(NAME)
             && let Some(repair) = host_arguments::repair(line, store)
         {
-            return Next::Repair(NAME, repair);
+            return Next::Repair(NAME, repair.into());
         }
         let Some(listing) = listing else {
             plan.pass_reason = PassReason::NotListed;
             return Next::Done;
         };
-        let from_variables = flags_from_variables();
+        let (from_variables, is_whole_link) = (self.from_variables, self.is_whole_link);
         let uses = |option| line.uses(option) || from_variables.uses(option);
-        let is_whole_link = !uses(NvccOption::DeviceLink);
         let may_hand_over = is_whole_link && !uses(NvccOption::KeepsDeviceLink) && !uses(NvccOption::NoDeviceLink);
         if may_hand_over && !plan.rewrites.is_empty() {
-            return self.hand_over(line, &listing, plan);
+            return self.hand_over(line, listing, plan);
         }
         let (Some((commands, rest)), Ok(toolkit)) = (listing.device_link(), self.machine.toolkit(&self.nvcc.program))
         else {
@@ -114,23 +55,28 @@ impl<'a> NvccExaminer<'a> {
         };
         let files = commands.inputs().opened();
         let step =
-            DeviceStep { line, toolkit, modules: Modules::of(files.iter(), store), files, commands, store, trials };
+            DeviceStep { line, toolkit, modules: Modules::of(files.iter(), store), files, commands, store, seen };
         let asked = Asked { targets: listing.targets(), lto: step.is_lto(), release: toolkit.version };
-        let may_rewrite = self.settings.enables(NAME) && (!may_hand_over || self.settings.enables("device-link"));
-        match self.correct_architectures(&step, &asked).filter(|_| may_rewrite && plan.rewrites.len() < 2) {
-            Some(Ok(repair)) => return Next::Repair(NAME, repair),
-            Some(Err(_)) if may_hand_over => return self.hand_over(line, &listing, plan),
-            Some(Err(warning)) => plan.findings.push(warning),
-            None => {}
+        let may_rewrite = self.enables(NAME) && (!may_hand_over || self.enables("device-link"));
+        if may_rewrite
+            && plan.rewrites.len() < 2
+            && let Some(correction) = self.correct_architectures(&step, &asked)
+        {
+            // nvcc links such a line, though it leaves kernels out.
+            plan.may_link_as_given |= plan.rewrites.is_empty();
+            match correction {
+                Ok(repair) => return Next::Repair(NAME, repair.into()),
+                Err(_) if may_hand_over => return self.hand_over(line, listing, plan),
+                Err(warning) => plan.findings.push(warning),
+            }
         }
 
-        let attempt = (plan.args.clone(), plan.rewrites.len());
-        let known = self.attempts.iter().position(|earlier| *earlier == attempt);
-        if let Some(failure) = known.and_then(|index| trials.device_links.get(index)) {
+        let device_link = Artifact::device_link(self.job(&step, asked));
+        if let Some(failure) = seen.failure_of(&device_link) {
             // The rule would let a shared library with undefined symbols pass, which nvcc does not.
             let would_defer = uses(NvccOption::Shared) && !failure.undefined.is_empty();
-            if may_hand_over && !would_defer && self.settings.enables("device-link") {
-                return self.hand_over(line, &listing, plan);
+            if may_hand_over && !would_defer && self.enables("device-link") {
+                return self.hand_over(line, listing, plan);
             }
             return self.mend_failure(&step, failure, !is_whole_link && may_rewrite, plan);
         }
@@ -139,18 +85,19 @@ impl<'a> NvccExaminer<'a> {
             tracing::debug!("nvcc does the device link: its commands are not all that it would do");
             return Next::Done;
         }
-        self.attempts.truncate(trials.device_links.len());
-        self.attempts.push(attempt);
-        self.ending = Ending::Engine(Rc::clone(&listing));
-        Next::Make(Artifact::device_link(self.job(step, asked)))
+        self.device_linker = DeviceLinker::Engine(Rc::clone(listing));
+        Next::Make(device_link)
+    }
+
+    fn enables(&self, rule: &str) -> bool {
+        self.may_repair && self.settings.enables(rule)
     }
 
     /// The `device-link` rule knows which modules the host link takes, and explains what it cannot mend.
     fn hand_over(&mut self, line: &NvccLine, listing: &Listing, plan: &mut Plan<'a>) -> Next<'a> {
-        let from_variables = flags_from_variables();
-        let device_options = line.parts.iter().chain(&from_variables.parts).filter_map(super::as_device_option);
+        let device_options = line.parts.iter().chain(&self.from_variables.parts).filter_map(super::as_device_option);
         let targets = listing.targets().into_iter().map(|target| target.to_string().into());
-        self.ending = Ending::HostLink(targets.chain(device_options).collect());
+        self.device_linker = DeviceLinker::HostLink(targets.chain(device_options).collect());
         plan.args.push("-nodlink".into());
         plan.is_added.push(true);
         Next::Done
@@ -162,7 +109,7 @@ impl<'a> NvccExaminer<'a> {
         let files = step.files.iter().map(OsString::from);
         let line = LinkLine::parse(start.into_iter().chain(files).chain(["--end-group".into()]).collect(), Flavor::Bfd);
         let link = Resolution::new(line, self.linker, step.store).ok()?;
-        Some(question(&Context::new(&link, self.machine, self.settings, step.trials)))
+        Some(question(&Context::new(&link, self.machine, self.settings, step.seen)))
     }
 
     /// An archive may well hold modules that this link does not use, so only those that it pulls count.
@@ -173,8 +120,7 @@ impl<'a> NvccExaminer<'a> {
     ) -> Option<Result<Repair<'a>, Diagnostic>> {
         let Modules { loose, in_archives } = &step.modules;
         let mut deciding = loose.clone();
-        let is_chosen =
-            step.line.uses(NvccOption::Architecture) || flags_from_variables().uses(NvccOption::Architecture);
+        let is_chosen = step.line.uses(NvccOption::Architecture) || self.from_variables.uses(NvccOption::Architecture);
         if loose.is_empty()
             && !is_chosen
             && !in_archives.is_empty()
@@ -200,18 +146,21 @@ impl<'a> NvccExaminer<'a> {
         may_rewrite: bool,
         plan: &mut Plan<'a>,
     ) -> Next<'a> {
-        let libnvvm =
-            step.nvvm().filter(|_| may_rewrite && !self.supplies_libnvvm && device_step::lacks_libnvvm(failure));
-        if let Some((libnvvm, nvvm)) = libnvvm.and_then(|nvvm| Some((step.toolkit.misplaced_libnvvm(nvvm)?, nvvm))) {
+        if may_rewrite
+            && !self.supplies_libnvvm
+            && device_step::lacks_libnvvm(failure)
+            && let Some(nvvm) = step.nvvm()
+            && let Some(libnvvm) = step.toolkit.misplaced_libnvvm(nvvm)
+        {
             self.supplies_libnvvm = true;
-            return Next::Repair(NAME, device_step::supply_libnvvm(&libnvvm, &nvvm.join("lib64/libnvvm.so")));
+            return Next::Repair(NAME, device_step::supply_libnvvm(&libnvvm, &nvvm.join("lib64/libnvvm.so")).into());
         }
         let next = self.with_context(step, |context| {
             let repair = || {
                 device_step::leave_out_duplicates(context, step.line, &step.modules, failure)
                     .or_else(|| device_step::add_device_library(context, step.line, failure))
             };
-            let repair = may_rewrite.then(repair).flatten();
+            let repair = if may_rewrite { repair() } else { None };
             if repair.is_none() && (!failure.undefined.is_empty() || !failure.duplicates.is_empty()) {
                 let modules: Vec<_> = step.modules.all().cloned().collect();
                 let finding = explain::failed(context, &modules, failure, step.toolkit);
@@ -219,10 +168,10 @@ impl<'a> NvccExaminer<'a> {
             }
             repair
         });
-        next.flatten().map_or(Next::Done, |repair| Next::Repair(NAME, repair))
+        next.flatten().map_or(Next::Done, |repair| Next::Repair(NAME, repair.into()))
     }
 
-    fn job(&self, step: DeviceStep<'a, '_>, asked: Asked) -> DeviceJob<'a> {
+    fn job(&self, step: &DeviceStep<'a, '_>, asked: Asked) -> DeviceJob<'a> {
         let members = step.modules.in_archives.iter().filter(|module| !architectures::is_left_out(module, &asked));
         let modules: Vec<_> = step.modules.loose.iter().chain(members).cloned().collect();
         // Only a dry run needs the forecast, which means decompressing every module.
@@ -240,7 +189,7 @@ impl<'a> NvccExaminer<'a> {
             unpredictable: forecast.unpredictable,
             origin: Origin::Requested(Request {
                 nvcc_command,
-                commands: step.commands,
+                commands: step.commands.clone(),
                 supplies_libnvvm: self.supplies_libnvvm,
             }),
         }
@@ -256,7 +205,7 @@ struct DeviceStep<'a, 'r> {
     files: Vec<PathBuf>,
     modules: Modules<'a>,
     store: &'a Store,
-    trials: &'r Trials,
+    seen: &'r Observations,
 }
 
 impl DeviceStep<'_, '_> {
