@@ -162,6 +162,11 @@ impl<'a> Archive<'a> {
         self.offsets().map(move |offset| self.member(offset, store))
     }
 
+    /// The file that a thin archive names for each member; `None` for a damaged header.
+    pub(crate) fn member_files(self) -> impl Iterator<Item = Option<PathBuf>> {
+        self.offsets().map(move |offset| self.thin_member_path(self.thin?.member(offset)?.path))
+    }
+
     /// The offset of every member. A damaged header gives one at which there is none.
     pub(crate) fn offsets(self) -> impl Iterator<Item = u64> {
         let start = self.file.data().as_ptr().addr();

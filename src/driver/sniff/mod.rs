@@ -11,6 +11,7 @@ use crate::formats::{Contents, FileKind, Store};
 use crate::host::system::is_system_dir;
 use crate::resolve::{Hints, Library, Process, SearchPath, expand_origin};
 use foldhash::{HashMap, HashSet};
+use signs::Object;
 use std::borrow::Cow;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -21,7 +22,12 @@ const LARGE_SCRIPT: usize = 64 * 1024;
 
 /// Whether the line needs a closer look. `false` is certain; `true` may be a false alarm.
 pub fn may_involve_cuda(line: &LinkLine) -> bool {
-    rule_out_all_but_objects(line).and_then(|objects| signs::rule_out_objects(&objects)).inspect_err(trace).is_err()
+    // Unmapping the files one by one costs more than leaving them to `exec`.
+    let store = std::mem::ManuallyDrop::new(Store::default());
+    rule_out_all_but_objects(line, &store)
+        .and_then(|objects| signs::rule_out_objects(&objects))
+        .inspect_err(trace)
+        .is_err()
 }
 
 fn trace(Suspect(name): &Suspect) {
@@ -37,10 +43,8 @@ impl Suspect {
     }
 }
 
-/// Returns the files that are named as objects, which have yet to be read.
-fn rule_out_all_but_objects(line: &LinkLine) -> Result<Vec<&Path>, Suspect> {
-    // Unmapping the files one by one costs more than leaving them to `exec`.
-    let store = &*std::mem::ManuallyDrop::new(Store::default());
+/// Returns the objects, in archives or not, which have yet to be read.
+fn rule_out_all_but_objects<'a>(line: &'a LinkLine, store: &'a Store) -> Result<Vec<Object<'a>>, Suspect> {
     for dir in line.options.rpaths.iter().flat_map(|(list, _)| split_dirs(list.as_bytes())) {
         Suspect::unless(!dir.ends_with("stubs"), dir)?;
     }
@@ -51,19 +55,23 @@ fn rule_out_all_but_objects(line: &LinkLine) -> Result<Vec<&Path>, Suspect> {
         system_dirs: HashMap::default(),
         read: HashSet::default(),
         libraries: Vec::new(),
+        objects: Vec::new(),
     };
     // Names first: they can settle it before any file is opened.
-    let (mut objects, mut others) = (Vec::new(), Vec::new());
+    let mut others = Vec::new();
     for entry in &line.entries {
         let static_only = entry.state.static_only;
         match &entry.item {
-            Item::Input(Name::Path(path)) if path.as_os_str().as_bytes().ends_with(b".o") => objects.push(&**path),
+            Item::Input(Name::Path(path)) if path.as_os_str().as_bytes().ends_with(b".o") => {
+                sniffer.objects.push(Object::File(path.into()))
+            }
             Item::Input(name) => others.extend(sniffer.locate(name, static_only)?.map(|path| (path, static_only))),
             Item::Script(path) => others.push((path.into(), static_only)),
             _ => {}
         }
     }
     others.iter().try_for_each(|(path, static_only)| sniffer.read(path, *static_only))?;
+    let objects = std::mem::take(&mut sniffer.objects);
     sniffer.read_dependencies(line).map(|()| objects)
 }
 
@@ -76,6 +84,7 @@ struct Sniffer<'a> {
     read: HashSet<PathBuf>,
     /// The shared libraries that need more than the system's.
     libraries: Vec<Library<'a>>,
+    objects: Vec<Object<'a>>,
 }
 
 impl<'a> Sniffer<'a> {
@@ -110,7 +119,17 @@ impl<'a> Sniffer<'a> {
         let file = self.store.open(path).map_err(|_| Suspect(path.into()))?;
         let has_signs = match file.contents() {
             Contents::Object(elf) => signs::in_object(elf),
-            Contents::Archive(archive) => signs::in_archive(archive, self.store),
+            Contents::Archive(archive) if archive.is_thin() => {
+                for member in archive.member_files() {
+                    self.objects.push(Object::File(member.ok_or_else(|| Suspect(path.into()))?.into()));
+                }
+                false
+            }
+            Contents::Archive(archive) => {
+                let members = archive.members(self.store).flatten();
+                self.objects.extend(members.map(|member| Object::Member { archive: &file.path, data: member.data }));
+                false
+            }
             Contents::Shared(elf) => {
                 let library = Library::new(file, elf);
                 let has_signs = signs::in_library(&library);

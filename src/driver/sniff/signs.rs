@@ -4,18 +4,17 @@ use super::Suspect;
 use crate::base::text::{base_name, path};
 use crate::device::libraries::{self, is_cuda_symbol};
 use crate::formats::bitcode::Bitcode;
-use crate::formats::{Archive, Elf, File, FileKind, Store};
+use crate::formats::{Elf, File, FileKind};
 use crate::host::jobs::Workers;
 use crate::resolve::Library;
 use memchr::memmem::Finder;
+use std::borrow::Cow;
 use std::fs;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Above this size, following an archive's index is cheaper than looking at every member.
-const LARGE_ARCHIVE: usize = 32_000_000;
 /// Below this size, copying an object is cheaper than mapping it.
 const SMALL_OBJECT: usize = 64 * 1024;
 /// Above this many symbols, a library's exports are not read.
@@ -46,13 +45,6 @@ fn in_bytes(data: &[u8]) -> Option<bool> {
     }
 }
 
-pub(super) fn in_archive<'a>(archive: Archive<'a>, store: &'a Store) -> bool {
-    let is_bitcode = |data| FileKind::of(data) == FileKind::Bitcode;
-    archive.is_thin()
-        || archive.file.data().len() > LARGE_ARCHIVE
-        || archive.members(store).flatten().any(|member| in_bytes(member.data).unwrap_or(is_bitcode(member.data)))
-}
-
 /// For a shared library on the line.
 pub(super) fn in_library(library: &Library) -> bool {
     let elf = library.elf;
@@ -69,14 +61,36 @@ pub(super) fn in_dependency(library: &Library) -> bool {
         || library.elf.imports().any(is_sign)
 }
 
-/// Reads files named as objects, of which a link may have tens of thousands.
-pub(super) fn rule_out_objects(objects: &[&Path]) -> Result<(), Suspect> {
+/// An object that has yet to be read.
+pub(super) enum Object<'a> {
+    /// One that the line or a thin archive names.
+    File(Cow<'a, Path>),
+    Member {
+        archive: &'a Path,
+        data: &'a [u8],
+    },
+}
+
+impl Object<'_> {
+    fn rule_out(&self, buffer: &mut [u8]) -> Result<(), Suspect> {
+        match self {
+            Self::File(path) => Suspect::unless(in_file(path, buffer) == Some(false), path),
+            // An archive may hold other files, which no linker takes.
+            Self::Member { archive, data } => {
+                Suspect::unless(!in_bytes(data).unwrap_or_else(|| FileKind::of(data) == FileKind::Bitcode), archive)
+            }
+        }
+    }
+}
+
+/// Reads objects side by side, since a link may have tens of thousands.
+pub(super) fn rule_out_objects(objects: &[Object]) -> Result<(), Suspect> {
     let batches: Vec<_> = objects.chunks(FILES_PER_THREAD).collect();
     let is_suspect = AtomicBool::new(false);
     let read = |batch: usize| {
         let mut buffer = vec![0; SMALL_OBJECT];
-        let mut paths = batches[batch].iter().take_while(|_| !is_suspect.load(Relaxed));
-        let outcome = paths.try_for_each(|path| Suspect::unless(in_file(path, &mut buffer) == Some(false), path));
+        let mut objects = batches[batch].iter().take_while(|_| !is_suspect.load(Relaxed));
+        let outcome = objects.try_for_each(|object| object.rule_out(&mut buffer));
         outcome.inspect_err(|_| is_suspect.store(true, Relaxed))
     };
     Workers::acquire(MAX_THREADS.min(objects.len() / FILES_PER_THREAD)).map(batches.len(), read).into_iter().collect()

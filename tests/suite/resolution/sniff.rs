@@ -6,7 +6,7 @@ use cudald::testing::LinkLine;
 use cudald::testing::may_involve_cuda;
 
 pub fn tests() -> Vec<Test> {
-    let mut all = tests![signs_in_objects, signs_behind_scripts];
+    let mut all = tests![signs_in_objects, signs_in_thin_and_large_archives, signs_behind_scripts];
     all.extend(on_each_linker("signs_in_libraries", signs_in_libraries));
     all.extend(tests![very_many_objects: "full ld.lld"]);
     all
@@ -34,6 +34,21 @@ fn signs_in_objects(t: &Bench) {
     }
     for line in ["%user.o", "%large.o", "%device.o", "%libdevice.a", "-L% -lm", "%pipe.o", &format!("{many} %user.o")] {
         assert!(is_suspect(t, line), "{line}");
+    }
+}
+
+fn signs_in_thin_and_large_archives(t: &Bench) {
+    objects(t);
+    t.host("bulk.c", "char bulk[40000000] = {1};");
+    t.ok("cp plain.o gone.o; ar rcs inner.a user.o; many=$(yes plain.o | head -600 || true)
+          ar qcsT thin.a $many; ar qcs large.a $many bulk.o
+          ar qcsT thin_user.a $many user.o; ar qcs large_user.a $many bulk.o user.o
+          ar qcsT nested.a plain.o inner.a; ar qcsT incomplete.a plain.o gone.o; rm gone.o");
+    for name in ["thin", "large"] {
+        assert!(!is_suspect(t, &format!("%{name}.a")), "{name}");
+    }
+    for name in ["thin_user", "large_user", "nested", "incomplete"] {
+        assert!(is_suspect(t, &format!("%{name}.a")), "{name}");
     }
 }
 
