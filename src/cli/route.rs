@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// Also stand in for an nvcc that the build calls by name, for faster device links
     #[arg(long)]
     nvcc: bool,
+    /// Also show how long each device link took, and what the cache saved
+    #[arg(long, conflicts_with_all = ["dry_run", "audit"])]
+    times: bool,
     /// The build's command, such as: make -j8
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     command: Vec<OsString>,
@@ -73,6 +76,7 @@ pub(crate) fn run(args: &Args, settings: &Settings) -> Result<ExitCode> {
         if !args.dry_run && !args.audit {
             tally.add_to(outer);
             found.add_to(outer);
+            print_times(args, &found);
             process::exit_like(status);
         }
         tally.untouched().add_to(outer);
@@ -90,7 +94,18 @@ pub(crate) fn run(args: &Args, settings: &Settings) -> Result<ExitCode> {
     if !is_dry_run && !is_audit {
         found.summary().iter().for_each(|line| report::say(line));
     }
+    print_times(args, &found);
     process::exit_like(status)
+}
+
+fn print_times(args: &Args, found: &Report) {
+    if !args.times {
+        return;
+    }
+    report::times::table(&found.times).iter().for_each(|line| report::say(line));
+    if found.times.is_empty() && !args.nvcc {
+        report::say("  help: with --nvcc, it also does those that the build asks of nvcc");
+    }
 }
 
 impl Build {

@@ -95,6 +95,9 @@ impl<'s> Builder<'s> {
         add_sizes(plan);
         for planned in &plan.artifacts {
             let Some(made) = self.made(&planned.dir) else { continue };
+            if planned.artifact.job().is_some() {
+                plan.device_links.push(made.evidence.clone());
+            }
             match planned.rewrite {
                 Some(rewrite) => plan.rewrites[rewrite].evidence.extend(made.evidence.clone()),
                 None if self.settings.dry_run => {}

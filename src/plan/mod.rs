@@ -3,6 +3,7 @@
 
 mod artifact;
 mod device_job;
+mod lasting_fix;
 mod observations;
 pub(crate) mod offload;
 mod premise;
@@ -14,11 +15,12 @@ mod verdict;
 pub(crate) use artifact::{Artifact, Shrinking, Step};
 pub(crate) use device_job::DeviceLinkFailure;
 pub(crate) use device_job::{DeviceJob, Origin, Request};
+pub(crate) use lasting_fix::{BuildSystem, LastingFix};
 pub(crate) use observations::{Line, Making, Observations, Trial, TrialOutput};
 pub(crate) use premise::{Finding, Premise};
 pub(crate) use recipe::Recipe;
 pub(crate) use repair::{Arg, Edit, Repair};
-pub(crate) use repair::{Evidence, LastingFix, Rewrite};
+pub(crate) use repair::{Evidence, Rewrite};
 pub(crate) use verdict::{PassReason, Verdict};
 
 use crate::base::Diagnostic;
@@ -77,6 +79,8 @@ pub(crate) struct Plan<'a> {
     pub rewrites: Vec<Rewrite>,
     /// In the order in which they are made.
     pub artifacts: Vec<Planned<'a>>,
+    /// The evidence of each device link that cudald has done, for a rewrite or for nvcc.
+    pub device_links: Vec<Evidence>,
     /// The inputs that a rewrite has taken off the line.
     pub removed_inputs: Vec<PathBuf>,
     /// The shared libraries whose own faults the rewrites make up for.

@@ -1,6 +1,6 @@
 //! What a rule proposes, and the record of it once it is applied.
 
-use super::{Artifact, Premise};
+use super::{Artifact, LastingFix, Premise};
 use crate::base::Diagnostic;
 use crate::base::text::size;
 use crate::device::traits::Trait;
@@ -33,25 +33,6 @@ pub(crate) struct Edit<'a> {
 impl<'a> Edit<'a> {
     pub(crate) fn insert(at: usize, with: Vec<Arg<'a>>) -> Self {
         Self { range: at..at, with }
-    }
-}
-
-/// How to mend the build itself, so that it needs no rewrite.
-#[derive(Clone, Debug)]
-pub(crate) struct LastingFix {
-    pub cmake: String,
-    pub bazel: String,
-    pub make: String,
-}
-
-impl LastingFix {
-    pub(crate) fn new(cmake: impl Into<String>, bazel: impl Into<String>, make: impl Into<String>) -> Self {
-        Self { cmake: cmake.into(), bazel: bazel.into(), make: make.into() }
-    }
-
-    /// A fix that is the same under every build system.
-    pub(crate) fn everywhere(text: &str) -> Self {
-        Self::new(text, text, text)
     }
 }
 

@@ -1,7 +1,10 @@
 //! What the links of a whole build had wrong with them, for the end of `cudald run`.
 //!
-//! Each link that is not healthy appends a line of JSON to a file beside the tally.
+//! Each link that is not healthy, and each device link, appends a line of JSON to a file beside the tally.
 
+use super::fixes::Fix;
+use super::short::{ShortPaths, relative};
+use super::times::Time;
 use crate::base::text::{brief_list, count, show};
 use crate::plan::Plan;
 use serde::{Deserialize, Serialize};
@@ -21,6 +24,8 @@ pub(crate) struct Report {
     findings: BTreeMap<String, BTreeSet<String>>,
     /// Shared libraries that lack a device link or a library, and that a link has made up for.
     pub broken_libraries: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub times: Vec<Time>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -28,19 +33,6 @@ struct Group {
     /// The summaries of the rewrites, by output.
     outputs: BTreeMap<String, BTreeSet<String>>,
     lasting_fixes: BTreeSet<Fix>,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Fix {
-    cmake: String,
-    bazel: String,
-    make: String,
-}
-
-/// `path` relative to the working directory, if it lies below that.
-fn short(path: &str) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    show(Path::new(path).strip_prefix(here).unwrap_or(path.as_ref()))
 }
 
 fn file_beside(tally: &Path) -> PathBuf {
@@ -62,6 +54,13 @@ pub(super) fn record(tally: &Path, plan: &Plan) {
     }
 }
 
+/// A whole link by nvcc has its device link done in one process, and is counted in another.
+pub(super) fn record_times(tally: &Path, plan: &Plan) {
+    if !plan.device_links.is_empty() && is_recorded(tally) {
+        Report { times: Time::of(plan), ..Report::default() }.add_to(tally);
+    }
+}
+
 impl Report {
     pub(super) fn of_link(plan: &Plan) -> Self {
         Self::of(plan, Path::to_owned)
@@ -73,8 +72,7 @@ impl Report {
         for rewrite in if plan.is_refused() { &[][..] } else { &plan.rewrites } {
             let group = report.rules.entry(rewrite.rule.into()).or_default();
             group.outputs.entry(output.clone()).or_default().insert(rewrite.headline());
-            let fix = rewrite.lasting_fix.clone();
-            group.lasting_fixes.insert(Fix { cmake: fix.cmake, bazel: fix.bazel, make: fix.make });
+            group.lasting_fixes.insert(Fix::new(&rewrite.lasting_fix, plan));
         }
         for finding in plan.findings.iter().filter(|finding| !finding.only_on_failure) {
             report.findings.entry(output.clone()).or_default().insert(finding.to_string());
@@ -103,6 +101,7 @@ impl Report {
             }
             link.findings.into_iter().for_each(|(output, new)| all.findings.entry(output).or_default().extend(new));
             all.broken_libraries.extend(link.broken_libraries);
+            all.times.extend(link.times);
         }
         all
     }
@@ -112,18 +111,19 @@ impl Report {
         let mut lines = BTreeSet::new();
         for (rule, group) in &self.rules {
             for (output, summaries) in &group.outputs {
-                lines.extend(summaries.iter().map(|summary| format!("  {}: {rule}: {summary}", short(output))));
+                lines.extend(summaries.iter().map(|summary| format!("  {}: {rule}: {summary}", relative(output))));
             }
         }
         let mut outputs_by_headline = BTreeMap::<_, Vec<_>>::new();
         for (output, findings) in &self.findings {
             for headline in findings.iter().filter_map(|text| text.lines().next()?.strip_prefix("cudald: ")) {
-                outputs_by_headline.entry(headline).or_default().push(short(output));
+                outputs_by_headline.entry(headline).or_default().push(relative(output));
             }
         }
         let findings =
             outputs_by_headline.iter().map(|(headline, outputs)| format!("  {}: {headline}", brief_list(outputs)));
-        lines.into_iter().chain(findings).collect()
+        let mut paths = ShortPaths::new();
+        lines.into_iter().chain(findings).map(|line| paths.shorten(&line)).collect()
     }
 
     /// The audit's report for people.
@@ -131,18 +131,18 @@ impl Report {
         let mut lines = Vec::new();
         for (rule, group) in &self.rules {
             lines.push(format!("cudald: audit: {rule} would change {}", count(group.outputs.len(), "output")));
+            let mut paths = ShortPaths::new();
             for (output, summaries) in &group.outputs {
-                lines.extend(summaries.iter().map(|summary| format!("  {}: {summary}", short(output))));
+                lines.extend(
+                    summaries.iter().map(|summary| format!("  {}: {}", relative(output), paths.shorten(summary))),
+                );
             }
             lines.push("  lasting fix:".into());
-            for (index, system) in ["CMake:", "Bazel:", "make: "].into_iter().enumerate() {
-                let texts: BTreeSet<_> =
-                    group.lasting_fixes.iter().map(|fix| [&fix.cmake, &fix.bazel, &fix.make][index]).collect();
-                lines.extend(texts.iter().map(|text| format!("    {system} {text}")));
-            }
+            let fixes: BTreeSet<_> = group.lasting_fixes.iter().flat_map(Fix::lines).collect();
+            lines.extend(fixes.into_iter().map(|(_, line)| line));
         }
         for (output, findings) in &self.findings {
-            lines.push(format!("cudald: audit: of {} it would say", short(output)));
+            lines.push(format!("cudald: audit: of {} it would say", relative(output)));
             lines.extend(findings.iter().flat_map(|finding| finding.lines()).map(|line| format!("  {line}")));
         }
         lines

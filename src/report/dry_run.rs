@@ -1,5 +1,6 @@
 //! The dry run: a bash script that does what cudald would, with the reasons as comments.
 
+use super::fixes::Fix;
 use super::script::Script;
 use crate::base::text::{list, quote, show};
 use crate::plan::{Plan, Premise, Rewrite, Verdict};
@@ -90,11 +91,8 @@ fn describe(rewrite: &Rewrite, plan: &Plan, script: &Script, lines: &mut Vec<Str
             lines.push(format!("  {sign} {}", script.command(args)));
         }
     }
-    let fix = &rewrite.lasting_fix;
     lines.push("  lasting fix:".to_owned());
-    for (system, text) in [("CMake:", &fix.cmake), ("Bazel:", &fix.bazel), ("make: ", &fix.make)] {
-        lines.push(format!("    {system} {text}"));
-    }
+    lines.extend(Fix::new(&rewrite.lasting_fix, plan).lines().map(|(_, line)| line));
 }
 
 fn plain(value: &Value) -> String {

@@ -2,15 +2,19 @@
 
 pub(crate) mod build;
 pub(crate) mod dry_run;
+mod fixes;
 mod log;
 pub(crate) mod script;
+mod short;
 pub(crate) mod tally;
+pub(crate) mod times;
 pub(crate) mod trace;
 
 use crate::base::settings::{Settings, variable};
 use crate::base::text::show;
 use crate::base::{Diagnostic, Severity};
 use crate::plan::Plan;
+use short::{ShortPaths, relative};
 use std::io::{self, IsTerminal, Write};
 
 /// Whether to write colours to `stream`.
@@ -49,10 +53,19 @@ pub(crate) fn replay(stdout: &[u8], stderr: &[u8]) {
 /// Reports a plan that is about to be carried out, or refused.
 pub(crate) fn announce(plan: &Plan, settings: &Settings) {
     if !plan.is_refused() {
+        let mut paths = ShortPaths::new();
         for rewrite in &plan.rewrites {
-            say(&format!("cudald: {}: {}: {}", rewrite.rule, show(&plan.output), rewrite.headline()));
+            say(&format!(
+                "cudald: {}: {}: {}",
+                rewrite.rule,
+                relative(&plan.output),
+                paths.shorten(&rewrite.headline())
+            ));
         }
         write_log(plan, settings);
+        if let Some(tally) = &settings.tally {
+            build::record_times(tally, plan);
+        }
     }
     plan.findings
         .iter()

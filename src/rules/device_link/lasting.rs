@@ -1,8 +1,8 @@
 //! How a build does by itself the device links that cudald has done.
 
-use crate::base::text::{base_name, list, os, quote, show};
+use crate::base::text::{base_name, list, os, prefixed, quote, show};
 use crate::facts::Context;
-use crate::facts::advice::{bazel_word, cmake_target, cmake_word, make_word};
+use crate::facts::advice::{DeviceLinkStep, bazel_word, cmake_target, cmake_word, make_word, with_device_links};
 use crate::plan::{DeviceJob, LastingFix, Origin, Recipe};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -35,11 +35,13 @@ pub(super) fn device_links(context: &Context, jobs: &[DeviceJob], replaced: &[St
         let (target, runtime) = (cmake_target(context), cmake_word(runtime));
         cmake += &format!(" and `set_property(TARGET {target} APPEND PROPERTY LINK_LIBRARIES {runtime})`");
     }
-    let steps = jobs.iter().enumerate().map(|(index, job)| Step::of(context, job, index));
-    let (bazel, make): (Vec<_>, Vec<_>) = steps.map(|step| (step.for_bazel(), step.for_make())).unzip();
+    let steps: Vec<_> = jobs.iter().enumerate().map(|(index, job)| step_of(context, job, index)).collect();
+    let output = show(os(base_name(&context.link.line.options.output)));
+    let (bazel, make) = steps.iter().map(|step| (for_bazel(step, &output), for_make(step, &output))).unzip();
     let removal = (!replaced.is_empty()).then(|| format!("leave out {}", list(replaced)));
     let complete = |steps: Vec<String>| removal.iter().cloned().chain(steps).collect::<Vec<_>>().join("; ");
-    LastingFix::new(complete(vec![cmake]), complete(bazel), complete(make))
+    let fix = LastingFix::new(complete(vec![cmake]), complete(bazel), complete(make));
+    with_device_links(context, fix, &steps, replaced)
 }
 
 fn recipe_of<'j>(job: &'j DeviceJob) -> Option<&'j Recipe<'j>> {
@@ -51,66 +53,50 @@ fn runtime_of(context: &Context, job: &DeviceJob) -> Option<PathBuf> {
     context.machine.real_path(recipe_of(job)?.device_runtime.as_ref().filter(|_| job.runtime_module.is_some())?)
 }
 
-/// One run of `nvcc -dlink`.
-struct Step {
-    name: String,
-    /// Up to the inputs.
-    command: String,
-    inputs: Vec<PathBuf>,
-    /// The libcudadevrt.a that the host link then needs.
-    runtime: Option<PathBuf>,
-    output: String,
+fn step_of(context: &Context, job: &DeviceJob, index: usize) -> DeviceLinkStep {
+    let mut command = vec![job.toolkit.nvcc.clone().into(), "-dlink".into(), "-Xcompiler=-fPIC".into()];
+    for name in job.targets.iter().map(|target| target.short_name()) {
+        command.push(format!("-gencode=arch=compute_{name},code=sm_{name}").into());
+    }
+    if let Some(recipe) = recipe_of(job) {
+        command.extend(
+            [recipe.lto.then_some("-dlto"), recipe.debug.then_some("-G")].into_iter().flatten().map(Into::into),
+        );
+    }
+    // PyPI's nvcc does not know where its libraries are.
+    let runtime = runtime_of(context, job);
+    command.extend(runtime.as_deref().and_then(Path::parent).map(|dir| prefixed("-L", dir)));
+    let inputs: BTreeSet<_> = job.modules.iter().map(|module| module.source.file.name().to_owned()).collect();
+    DeviceLinkStep {
+        name: if index == 0 { "dlink".into() } else { format!("dlink{}", index + 1) },
+        command,
+        inputs: inputs.into_iter().collect(),
+        libraries: runtime.into_iter().collect(),
+    }
 }
 
-impl Step {
-    fn of(context: &Context, job: &DeviceJob, index: usize) -> Self {
-        let mut command = format!("{} -dlink -Xcompiler=-fPIC", quote(&job.toolkit.nvcc));
-        for name in job.targets.iter().map(|target| target.short_name()) {
-            command += &format!(" -gencode=arch=compute_{name},code=sm_{name}");
-        }
-        if let Some(recipe) = recipe_of(job) {
-            command.extend([recipe.lto.then_some(" -dlto"), recipe.debug.then_some(" -G")].into_iter().flatten());
-        }
-        // PyPI's nvcc does not know where its libraries are.
-        let runtime = runtime_of(context, job);
-        command.extend(runtime.as_deref().and_then(Path::parent).map(|dir| format!(" -L{}", quote(dir))));
-        let inputs: BTreeSet<_> = job.modules.iter().map(|module| module.source.file.name().to_owned()).collect();
-        Self {
-            name: if index == 0 { "dlink".into() } else { format!("dlink{}", index + 1) },
-            command,
-            inputs: inputs.into_iter().collect(),
-            runtime,
-            output: show(os(base_name(&context.link.line.options.output))),
-        }
-    }
+fn for_make(step: &DeviceLinkStep, output: &str) -> String {
+    let name = &step.name;
+    let command = step.command.iter().map(quote).collect::<Vec<_>>().join(" ").replace('$', "$$");
+    let inputs = step.inputs.iter().map(make_word).collect::<Vec<_>>().join(" ");
+    let runtime: String = step.libraries.iter().map(|path| format!(", with `{}` in LDLIBS", make_word(path))).collect();
+    format!(
+        "add the rule `{name}.o: {inputs} ; {command} $^ -o $@`, and put `{name}.o` first among the inputs of {output}{runtime}"
+    )
+}
 
-    fn for_make(&self) -> String {
-        let Self { name, output, .. } = self;
-        let (command, inputs) =
-            (self.command.replace('$', "$$"), self.inputs.iter().map(make_word).collect::<Vec<_>>().join(" "));
-        let runtime =
-            self.runtime.as_ref().map(|path| format!(", with `{}` in LDLIBS", make_word(path))).unwrap_or_default();
-        format!(
-            "add the rule `{name}.o: {inputs} ; {command} $^ -o $@`, and put `{name}.o` first among the inputs of {output}{runtime}"
-        )
-    }
-
-    fn for_bazel(&self) -> String {
-        let Self { name, output, .. } = self;
-        let (outside, inside): (Vec<_>, Vec<_>) = self.inputs.iter().partition(|path| path.is_absolute());
-        let words: String = outside.iter().map(|path| format!(" {}", quote(path))).collect();
-        let command = format!("{}{words}", self.command).replace('$', "$$") + " $(SRCS) -o $@";
-        let sources = list(inside.iter().map(|path| format!("{:?}", bazel_label(path))));
-        let runtime = self
-            .runtime
-            .as_ref()
-            .map(|path| format!(", with `{}` in its linkopts", bazel_word(path)))
-            .unwrap_or_default();
-        format!(
-            "add `genrule(name = \"{name}\", srcs = [{sources}], outs = [\"{name}.o\"], cmd = {command:?})`, \
-             and `\"{name}.o\"` to the srcs of {output}{runtime}"
-        )
-    }
+fn for_bazel(step: &DeviceLinkStep, output: &str) -> String {
+    let name = &step.name;
+    let (outside, inside): (Vec<_>, Vec<_>) = step.inputs.iter().partition(|path| path.is_absolute());
+    let words: Vec<_> = step.command.iter().map(quote).chain(outside.iter().map(quote)).collect();
+    let command = words.join(" ").replace('$', "$$") + " $(SRCS) -o $@";
+    let sources = list(inside.iter().map(|path| format!("{:?}", bazel_label(path))));
+    let runtime: String =
+        step.libraries.iter().map(|path| format!(", with `{}` in its linkopts", bazel_word(path))).collect();
+    format!(
+        "add `genrule(name = \"{name}\", srcs = [{sources}], outs = [\"{name}.o\"], cmd = {command:?})`, \
+         and `\"{name}.o\"` to the srcs of {output}{runtime}"
+    )
 }
 
 /// The label of a file in the workspace, or below `bazel-out/CONFIGURATION/bin`.

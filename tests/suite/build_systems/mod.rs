@@ -1,5 +1,6 @@
 //! The projects in `examples/`, under the real build systems.
 
+mod advice;
 mod bazel;
 mod cmake;
 mod engine;
@@ -9,5 +10,5 @@ mod others;
 use crate::harness::{Test, groups};
 
 pub fn tests() -> Vec<Test> {
-    groups![bazel, cmake, engine, make, others]
+    groups![advice, bazel, cmake, engine, make, others]
 }

@@ -9,6 +9,7 @@ pub fn tests() -> Vec<Test> {
         run_counts_links,
         run_counts_each_link_once,
         run_says_what_it_mended,
+        run_times_device_links: "conda-12.8",
         runs_within_a_run_count_once,
         run_leaves_no_shim_in_what_cmake_configures: "tools ninja clang ld.lld",
         run_warns_of_no_links,
@@ -79,6 +80,21 @@ fn run_says_what_it_mended(t: &Bench) {
     let lines: Vec<_> = run.stderr.lines().collect();
     run.check(lines.len() == 3 && lines[0] == "cudald: saw 2 links, mended 1", "each output should have one line");
     run.says("\n  out/app: device-link: device-linked 2 modules").says("\n  out/half.so: note: ");
+}
+
+fn run_times_device_links(t: &Bench) {
+    vendor(t);
+    let nvcc = "nvcc -arch=sm_80 answer.o twice.o";
+    t.write("build", format!("gcc {INPUTS}; {nvcc} -dlink -o step.o; {nvcc} main.o -o whole"));
+    let first = t.ok("cudald run --nvcc --times -- sh -e build");
+    first.says("saw 3 links, mended 1\n").says("cudald: 3 device links took ");
+    for output in [" app", " step.o", " whole"] {
+        let has_row = first.stderr.lines().any(|row| row.contains(" s  sm_80, ") && row.ends_with(output));
+        first.check(has_row, "each device link should have a row");
+    }
+    t.ok("cudald run -- cudald run --nvcc --times -- sh -e build").says("3 device links");
+    t.ok("cudald run --nvcc -- sh -e build").does_not_say(" took ");
+    t.ok(&format!("cudald run --times -- {nvcc} main.o")).says("did no device link\n  help: with --nvcc");
 }
 
 fn runs_within_a_run_count_once(t: &Bench) {

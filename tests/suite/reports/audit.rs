@@ -31,8 +31,7 @@ fn one_report_for_a_build(t: &Bench) {
     run.says("audit: device-link would change 3 outputs")
         .says("\n  two.so: device-linked 2")
         .says("saw 3 links, would mend 3");
-    // Both libraries have the same fix in CMake.
-    run.check(run.stderr.matches("CUDA_RESOLVE_DEVICE_SYMBOLS ON").count() == 1, "each lasting fix should stand once");
+    run.check(run.stderr.matches("make:  add the rule").count() == 2, "each library's lasting fix should stand once");
     let report: Value = serde_json::from_slice(&t.read("report.json")).unwrap();
     let outputs = report["rules"]["device-link"]["outputs"].as_object().unwrap();
     assert!(report["version"] == 1 && report["links"] == 3 && outputs.contains_key(t.path("two.so").to_str().unwrap()));

@@ -30,7 +30,7 @@ fn dry_run_shows_evidence_and_lasting_fix(t: &Bench) {
     let link = "CUDALD_DRY_RUN=1 cudald ld -shared answer.o libvendor.a $CUDA_LIB/libcudart.so.13 -o lib.so";
     t.ok(link).says("the device link needs atexit").does_not_say("tmp/cudald-");
     // The host's libraries are in other places on other systems.
-    let run = t.ok(&format!("CUDALD_DISABLE=missing-library {link}"));
+    let run = t.ok(&format!("MAKELEVEL=1 CUDALD_DISABLE=missing-library {link}"));
     let compiler = t.ok("command -v g++").stdout;
     // The header names the modules' ids, which depend on where the sources lie.
     let header = run.stdout.lines().find_map(|line| line.strip_suffix(r#" > "$work"/1/claims.h"#)).unwrap();

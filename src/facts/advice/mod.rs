@@ -1,5 +1,13 @@
 //! Lasting fixes, as each build system spells them. What is to be pasted stands in backticks.
 
+mod cmake_targets;
+mod derived;
+mod words;
+
+pub(crate) use cmake_targets::cmake_target;
+pub(crate) use derived::{DeviceLinkStep, with_device_links};
+pub(crate) use words::{bazel_word, cmake_word, make_word};
+
 use super::Context;
 use super::needs::Need;
 use super::placement::{missing_rpath, rpath_for};
@@ -9,6 +17,8 @@ use crate::device::libraries;
 use crate::formats::names::{is_system_file, split_file_name};
 use crate::formats::{Contents, File};
 use crate::plan::LastingFix;
+use cmake_targets::target_of_library;
+use derived::with_flags;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -56,7 +66,9 @@ impl LinkItems {
     /// `file` for the link of another output, whose run path is unknown.
     fn for_another_link(context: &Context, file: &File) -> Self {
         let mut items = Self::of(context, &[file]);
-        if let Some((dir, _)) = rpath_for(context, file).filter(|_| missing_rpath(context, file).is_none()) {
+        if missing_rpath(context, file).is_none()
+            && let Some((dir, _)) = rpath_for(context, file)
+        {
             items.flags.extend(linker_flags(&["-rpath".as_ref(), dir.as_ref()]));
         }
         items
@@ -104,7 +116,9 @@ pub(crate) fn append(context: &Context, items: &LinkItems, user: Option<&File>) 
     // CMake and Bazel put what an archive of the project depends on behind the output's own items.
     let own_archive = user.filter(|user| matches!(user.contents(), Contents::Archive(_)) && user.name().is_relative());
     match own_archive {
-        Some(archive) => append_to(items, &target_of_library(archive), "INTERFACE_LINK_LIBRARIES", archive.name()),
+        Some(archive) => {
+            append_to(items, &target_of_library(context, archive.name()), "INTERFACE_LINK_LIBRARIES", archive.name())
+        }
         None => append_to(items, &cmake_target(context), "LINK_LIBRARIES", &context.link.line.options.output),
     }
 }
@@ -117,7 +131,7 @@ pub(crate) fn meet(context: &Context, need: &Need, file: &File) -> LastingFix {
         (true, Some(_)) => append(context, &LinkItems::kept(context, file), None),
         (true, None) => append_to(
             &LinkItems::for_another_link(context, file),
-            &target_of_library(user),
+            &target_of_library(context, user.name()),
             "LINK_LIBRARIES",
             user.name(),
         ),
@@ -140,30 +154,35 @@ pub(crate) fn replace(old: &OsStr, items: &LinkItems) -> LastingFix {
     // CMake's users write `cudart` for `-lcudart`.
     let in_cmake =
         os(old.as_bytes().strip_prefix(b"-l").filter(|name| !name.starts_with(b":")).unwrap_or(old.as_bytes()));
-    let change = |old: String, new: String, place: &str| match items.flags.is_empty() {
-        true => format!("remove `{old}` from {place}"),
-        false => format!("replace `{old}` by `{new}` in {place}"),
+    let change = |old: String, new: String, place: &str| {
+        if new.is_empty() {
+            format!("remove `{old}` from {place}")
+        } else {
+            format!("replace `{old}` by `{new}` in {place}")
+        }
     };
     let package = if items.needs_cmake_package() { format!("add {FIND_TOOLKIT}, and ") } else { String::new() };
-    LastingFix {
-        cmake: package + &change(cmake_word(in_cmake), items.for_cmake(), "target_link_libraries"),
-        bazel: change(bazel_word(old), items.for_bazel(), "linkopts"),
-        make: change(make_word(old), items.for_make(), "LDLIBS"),
-    }
+    let fix = LastingFix::new(
+        package + &change(cmake_word(in_cmake), items.for_cmake(), "target_link_libraries"),
+        change(bazel_word(old), items.for_bazel(), "linkopts"),
+        change(make_word(old), items.for_make(), "LDLIBS"),
+    );
+    with_flags(fix, Some(old), &items.flags, "that had it")
 }
 
 /// Keep `dir` out of the run path.
 pub(crate) fn keep_out_of_run_path(dir: &Path) -> LastingFix {
     let flag = prefixed("-Wl,-rpath,", dir);
-    LastingFix {
+    let fix = LastingFix::new(
         // CMake puts the directory of each shared library into the run path, except for the platform's own.
-        cmake: format!(
+        format!(
             "add `list(APPEND CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES {})`, and name that directory in no RPATH setting",
             cmake_word(dir)
         ),
-        bazel: format!("remove `{}` from linkopts; -L is enough for a stub", bazel_word(&flag)),
-        make: format!("remove `{}` from LDFLAGS; -L is enough for a stub", make_word(&flag)),
-    }
+        format!("remove `{}` from linkopts; -L is enough for a stub", bazel_word(&flag)),
+        format!("remove `{}` from LDFLAGS; -L is enough for a stub", make_word(&flag)),
+    );
+    with_flags(fix, Some(&flag), &[], "")
 }
 
 /// Unlike `target_link_libraries`, `set_property` suits projects that use either of that command's signatures.
@@ -171,24 +190,12 @@ fn append_to(items: &LinkItems, target: &str, property: &str, made: &Path) -> La
     let package = if items.needs_cmake_package() { format!("{FIND_TOOLKIT} and ") } else { String::new() };
     let (name, is_archive) = (show(os(base_name(made))), property.starts_with("INTERFACE"));
     let link = if is_archive { format!("the links that use {name}") } else { format!("the link of {name}") };
-    LastingFix {
-        cmake: format!("add {package}`set_property(TARGET {target} APPEND PROPERTY {property} {})`", items.for_cmake()),
-        bazel: format!("append `{}` to the linkopts of the rule that makes {name}", items.for_bazel()),
-        make: format!("append `{}` to LDLIBS in {link}", items.for_make()),
-    }
-}
-
-/// The CMake target that this link makes, which the path of its first object gives away.
-pub(crate) fn cmake_target(context: &Context) -> String {
-    let mut dirs = context.named_paths().flat_map(Path::ancestors);
-    let name = dirs.find_map(|dir| {
-        base_name(dir).strip_suffix(b".dir").filter(|_| dir.parent().is_some_and(|above| above.ends_with("CMakeFiles")))
-    });
-    name.map_or("<target>".into(), |name| cmake_word(os(name)))
-}
-
-fn target_of_library(library: &File) -> String {
-    split_file_name(base_name(library.name())).map_or("<target>".into(), |(name, _)| cmake_word(os(name)))
+    let fix = LastingFix::new(
+        format!("add {package}`set_property(TARGET {target} APPEND PROPERTY {property} {})`", items.for_cmake()),
+        format!("append `{}` to the linkopts of the rule that makes {name}", items.for_bazel()),
+        format!("append `{}` to LDLIBS in {link}", items.for_make()),
+    );
+    with_flags(fix, None, &items.flags, &format!("that {} {name}", if is_archive { "uses" } else { "makes" }))
 }
 
 fn full_path(context: &Context, file: &File) -> PathBuf {
@@ -202,15 +209,15 @@ fn run_path_flags(context: &Context, file: &File) -> Vec<OsString> {
     missing_rpath(context, file).map_or(Vec::new(), |dir| linker_flags(&["-rpath".as_ref(), dir.as_ref()]))
 }
 
-/// Arguments for the linker, through a compiler driver. One word is safe from CMake's reordering.
+/// Arguments for the linker, through a compiler driver. They go into one word if they can, because CMake reorders words.
 fn linker_flags(args: &[&OsStr]) -> Vec<OsString> {
-    match args.iter().any(|arg| arg.as_bytes().contains(&b',')) {
-        true => args.iter().flat_map(|&arg| ["-Xlinker".into(), arg.into()]).collect(),
-        false => vec![prefixed("-Wl,", args.join(",".as_ref()))],
+    if args.iter().any(|arg| arg.as_bytes().contains(&b',')) {
+        return args.iter().flat_map(|&arg| ["-Xlinker".into(), arg.into()]).collect();
     }
+    vec![prefixed("-Wl,", args.join(",".as_ref()))]
 }
 
-/// What is better than its path for a library in CMake.
+/// How CMake should name the library at `path`, if it has a better way than the path.
 fn cmake_items(context: &Context, path: &Path) -> Option<Vec<OsString>> {
     let library = libraries::of_file(path)?;
     let (stem, ending) = split_file_name(base_name(path))?;
@@ -222,37 +229,4 @@ fn cmake_items(context: &Context, path: &Path) -> Option<Vec<OsString>> {
     let mut roots = path.ancestors().skip(1).take(DEEPEST_LIBRARY);
     let is_found = matches!(ending, b"so" | b"a") && roots.any(|root| context.machine.exists(&root.join("bin/nvcc")));
     (is_found && CMAKE_TARGETS.contains(&library.name)).then(|| vec![prefixed("CUDA::", os(stem))])
-}
-
-/// One argument of a CMake command.
-pub(crate) fn cmake_word(word: impl AsRef<OsStr>) -> String {
-    let text = show(word);
-    match text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_=+/.,:@%".contains(&byte)) {
-        true => text,
-        false => format!("\"{}\"", escaped(&text, "\\\"$;")),
-    }
-}
-
-/// One element of `linkopts`, which Bazel expands and then splits as a shell would.
-pub(crate) fn bazel_word(word: impl AsRef<OsStr>) -> String {
-    format!("\"{}\"", escaped(&quote(word).replace('$', "$$"), "\\\""))
-}
-
-/// One word of a command, in the value of a make variable.
-pub(crate) fn make_word(word: impl AsRef<OsStr>) -> String {
-    escaped(&quote(word).replace('$', "$$"), "#")
-}
-
-fn escaped(text: &str, special: &str) -> String {
-    text.chars()
-        .flat_map(|character| special.contains(character).then_some('\\').into_iter().chain([character]))
-        .collect()
-}
-
-#[test]
-fn paths_stay_text() {
-    let path = "/a b/$(x)#\"";
-    assert_eq!(cmake_word(path), r#""/a b/\$(x)#\"""#);
-    assert_eq!(bazel_word(path), r#""'/a b/$$(x)#\"'""#);
-    assert_eq!(make_word(path), r#"'/a b/$$(x)\#"'"#);
 }
