@@ -4,7 +4,7 @@
 //! argv → Invocation → LinkLine → Inputs → Resolution → Plan → report | execute
 //! ```
 //!
-//! The interface is the command line. `docs/architecture.md` describes the code.
+//! The interface is the command line. `docs/internals/architecture.md` describes the code.
 
 #![warn(unreachable_pub)]
 

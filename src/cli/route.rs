@@ -173,13 +173,13 @@ fn print_count(tally: &Tally, is_hypothetical: bool) {
         let warning = Diagnostic::warning("saw no links");
         return report::emit(&warning.help("if the build was not up to date, cudald doctor may show why"));
     }
-    let (mend, stop) = if is_hypothetical { ("would mend", "would stop") } else { ("mended", "stopped") };
-    let stopped = match tally.count(Outcome::Refused) {
+    let mend = if is_hypothetical { "would mend" } else { "mended" };
+    let left = match tally.count(Outcome::Unmendable) {
         0 => String::new(),
-        number => format!(", {stop} {number}"),
+        number => format!(", could not mend {number}"),
     };
     let (seen, mended) = (count(tally.seen(), "link"), tally.count(Outcome::Mended));
-    report::say(&format!("cudald: saw {seen}, {mend} {mended}{stopped}"));
+    report::say(&format!("cudald: saw {seen}, {mend} {mended}{left}"));
 }
 
 /// `PATH` stays as it is: people configure projects in their shells, and those would record the shims.

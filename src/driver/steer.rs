@@ -57,7 +57,7 @@ pub(crate) fn drive(mut command: Command, scratch: Scratch, settings: &Settings)
         let message = format!("{} did not call cudald as its linker", show(command.get_program()));
         report::emit(&Diagnostic::warning(message).help("cudald doctor shows why"));
     }
-    Ok(ExitCode::from(u8::from(tally.count(Outcome::Refused) > 0)))
+    Ok(ExitCode::from(u8::from(tally.count(Outcome::Unmendable) > 0)))
 }
 
 /// Becomes `tool`, or in a dry run prints the command and why it is left alone.

@@ -23,7 +23,7 @@ pub(crate) use repair::{Arg, Edit, Repair};
 pub(crate) use repair::{Evidence, Rewrite};
 pub(crate) use verdict::{PassReason, Verdict};
 
-use crate::base::Diagnostic;
+use crate::base::{Diagnostic, Severity};
 use crate::device::traits::Trait;
 use crate::formats::File;
 use std::collections::BTreeSet;
@@ -145,6 +145,11 @@ impl Plan<'_> {
     /// Whether it names an artifact that has no preview, so that planning cannot go on until that is made.
     pub(crate) fn is_provisional(&self) -> bool {
         self.artifacts.iter().any(|planned| planned.rewrite.is_some() && planned.contents.is_none())
+    }
+
+    /// Whether it knows of a fault that it does not mend, or is refused.
+    pub(crate) fn has_error(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Error && !finding.only_on_failure)
     }
 
     /// Whether a setting asks for an output that cannot be made.

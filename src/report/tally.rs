@@ -1,6 +1,6 @@
 //! How the links beneath a cudald process ended. Each appends one byte to a shared file.
 
-use crate::plan::{Plan, Verdict};
+use crate::plan::Plan;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::Path;
@@ -11,16 +11,16 @@ use std::path::Path;
 pub(crate) enum Outcome {
     Untouched = b'.',
     Mended = b'm',
-    Refused = b'r',
+    Unmendable = b'r',
 }
 
 impl Outcome {
     /// What carrying out `plan` amounts to.
     pub(crate) fn of_plan(plan: &Plan) -> Self {
-        match plan.verdict() {
-            Verdict::Pass(_) => Self::Untouched,
-            Verdict::Rewrite => Self::Mended,
-            Verdict::Refuse => Self::Refused,
+        match (plan.has_error(), plan.rewrites.is_empty()) {
+            (true, _) => Self::Unmendable,
+            (false, true) => Self::Untouched,
+            (false, false) => Self::Mended,
         }
     }
 }

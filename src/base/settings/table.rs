@@ -2,7 +2,7 @@
 
 use super::{AUDIT, CACHE_DIR, DRY_RUN, Engine, LOG, LibraryForm, Settings, TRACE};
 use crate::base::Arch;
-use crate::base::text::{nearest, parse_size, show};
+use crate::base::text::{list, nearest, parse_size, show};
 use anyhow::{Context, Result, anyhow};
 use std::ffi::OsStr;
 use std::path::absolute;
@@ -118,8 +118,8 @@ fn switch(field: &mut bool, value: &OsStr) -> Result<()> {
 
 fn choice<T: Copy>(value: &OsStr, choices: &[(&str, T)]) -> Result<T> {
     let found = choices.iter().find(|(word, _)| value == *word).map(|&(_, meaning)| meaning);
-    let meant = || nearest(&show(value), choices.iter().map(|(word, _)| *word));
-    found.with_context(|| format!("that is not one of its values; did you mean {}?", meant()))
+    let words = || choices.iter().map(|(word, _)| *word);
+    found.with_context(|| format!("its values are {}; did you mean {}?", list(words()), nearest(&show(value), words())))
 }
 
 /// `86` and `8.6` mean `sm_86`.

@@ -98,15 +98,18 @@ impl<'a> Call<'a> for Link<'a> {
     fn examine(&mut self, plan: &mut Plan<'a>, store: &'a Store, seen: &Observations) -> Result<Next<'a>, Diagnostic> {
         let line = plan.line();
         let args = line.as_ref().unwrap_or(&self.line.args).clone();
-        let link = Resolution::new(LinkLine::parse(args, self.linker.flavor()), self.linker, store)?;
+        let link = Resolution::new(LinkLine::parse(args, self.linker.flavor()), self.linker, store)
+            // A warning comes before the link, which may never end.
+            .map_err(|limit| Diagnostic::warning(format!("{limit}; the link runs unchanged")))?;
         tracing::debug!(flavor = ?link.line.flavor, inputs = link.inputs.files.len(), taken = link.units.len(), "resolved");
         let context = Context::new(&link, self.machine, self.settings, seen).rewritten(&self.line.args, line);
         if plan.rewrites.is_empty() {
             self.inputs = link.inputs.files.iter().map(|input| input.file.path.clone()).collect();
-            let mistakes = self.settings.mistakes(&rules::names());
-            if !mistakes.is_empty() && context.has_cuda() {
-                plan.findings.extend(mistakes);
-            }
+        }
+        // A link that lacks CUDA's libraries shows that it has CUDA only after a repair.
+        let mistakes = self.settings.mistakes(&rules::names());
+        if mistakes.first().is_some_and(|first| !plan.findings.contains(first)) && context.has_cuda() {
+            plan.findings.extend(mistakes);
         }
         let next = if plan.is_refused() { Next::Done } else { consult::rules(&mut self.rules, &context, plan)? };
         match &next {
@@ -140,7 +143,7 @@ impl<'a> Call<'a> for Link<'a> {
             None => dry_run::print(&plan, builder.scratch.existing()),
         }
         // A compiler driver deletes the old output if its linker fails, so it hears by tally.
-        Ok(ExitCode::from(u8::from(plan.is_refused() && self.settings.tally.is_none())))
+        Ok(ExitCode::from(u8::from(plan.has_error() && self.settings.tally.is_none())))
     }
 }
 

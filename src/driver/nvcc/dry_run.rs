@@ -29,11 +29,16 @@ pub(super) fn print(call: &NvccCall, plan: Plan, mut builder: Builder) -> Result
         return Ok(print_as_nvcc_runs_it(plan, &builder));
     }
     let script = dry_run::script_of(&plan, Some(&work));
-    let is_refused = tally.count(Outcome::Refused) > 0;
-    let steps = [dry_run::MAKE_WORK_DIR.to_owned()].into_iter().chain(script.lines.clone()).filter(|_| !is_refused);
-    dry_run::print_lines(dry_run::reasons(&plan, &script).into_iter().chain(steps));
+    dry_run::print_lines(dry_run::reasons(&plan, &script));
+    if tally.count(Outcome::Unmendable) > 0 {
+        // The host link's line names files that only nvcc's own run makes.
+        let printed = String::from_utf8_lossy(&run.stdout);
+        dry_run::print_lines(printed.lines().filter(|line| line.starts_with('#')).map(str::to_owned));
+        return Ok(ExitCode::FAILURE);
+    }
+    dry_run::print_lines([dry_run::MAKE_WORK_DIR.to_owned()].into_iter().chain(script.lines));
     report::print(run.stdout);
-    Ok(ExitCode::from(u8::from(is_refused)))
+    Ok(ExitCode::SUCCESS)
 }
 
 /// The command that leads to the host link, with every file that it reads in place.
@@ -70,5 +75,5 @@ fn print_as_nvcc_runs_it(mut plan: Plan, builder: &Builder) -> ExitCode {
         plan.tool.insert(0, "cudald".into());
     }
     dry_run::print(&plan, builder.scratch.existing());
-    ExitCode::from(u8::from(plan.is_refused()))
+    ExitCode::from(u8::from(plan.has_error()))
 }

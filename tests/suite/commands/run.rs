@@ -27,8 +27,10 @@ fn run_counts_links(t: &Bench) {
     t.ok("cudald run -- sh -e build").says("cudald: saw 3 links, mended 1\n");
     let healthy = t.ok("cudald run gcc plain.o");
     assert_eq!((&*healthy.stdout, &*healthy.stderr), ("", "cudald: saw 1 link, mended 0\n"));
-    t.fails("cudald run gcc main.o answer.o $CUDART").says("mended 0\n  a.out: error: 1 undefined device symbol");
-    t.fails(&format!("CUDALD_ARCH=sm_9O cudald run gcc {INPUTS}")).says("cudald: saw 1 link, mended 0, stopped 1\n");
+    t.fails("cudald run gcc main.o answer.o $CUDART")
+        .says("mended 0, could not mend 1\n  a.out: error: 1 undefined device symbol");
+    t.fails(&format!("CUDALD_ARCH=sm_9O cudald run gcc {INPUTS}"))
+        .says("cudald: saw 1 link, mended 0, could not mend 1\n");
 }
 
 fn run_counts_each_link_once(t: &Bench) {

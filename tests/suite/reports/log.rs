@@ -30,10 +30,10 @@ fn rewritten_line_needs_no_more(t: &Bench) {
     vendor(t);
     t.rdc("parent");
     for inputs in ["libvendor.a", "parent.o", "-shared libvendor.a"] {
-        let run = t.ok(&format!("cudald g++ -fno-use-linker-plugin main.o {inputs} -o app; mv app first"));
-        let words = run.log[0]["rewritten"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
-        t.leaves_alone(&shell_words::join(words), "app");
-        assert!(t.read("app") == t.read("first"));
+        let link = format!("g++ -fno-use-linker-plugin main.o {inputs} -o app");
+        t.ok(&format!("cudald {link}; mv app first; cudald --dry-run {link} > script"));
+        // The script's last line is the rewritten one.
+        t.ok("sed '$s/^/cudald /' script | bash -e; cmp first app").applies("").does_not_say("cudald");
     }
 }
 

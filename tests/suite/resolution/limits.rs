@@ -1,4 +1,4 @@
-//! Very large links work, and endless ones are refused, under caps on memory and processor time.
+//! Very large links work, and endless ones are left to the real tool, under caps on memory and processor time.
 
 use super::binaries::{self, Symbol};
 use crate::harness::{Bench, Run, Test, on_each_linker, tests};
@@ -23,14 +23,18 @@ pub fn tests() -> Vec<Test> {
     all
 }
 
-/// cudald refuses `args` with `message`, standing in for the linker and for a driver.
+/// cudald says `message` once, and then runs the linker or the driver on `args`. Those are mocks,
+/// since the real ones may never end.
 #[track_caller]
-fn refuses(t: &Bench, args: &str, message: &str) {
-    for tool in ["ld", "gcc"] {
-        let run = t.fails(&format!("{CAPS}; cudald {tool} -shared {args} -o out.so"));
-        run.check(run.code == Some(1) && run.message().contains(message), &format!("cudald should say {message:?}"));
+fn gives_up(t: &Bench, args: &str, message: &str) {
+    t.write("mock/ld", "#!/bin/sh\n[ \"$1\" = --version ] && exec ld.bfd --version\necho \"ran $*\" >&2\n");
+    t.ok("chmod +x mock/ld; cp mock/ld mock/gcc");
+    for tool in ["mock/ld", if args.starts_with('@') { "mock/gcc" } else { "gcc -Bmock" }] {
+        let run = t.ok(&format!("{CAPS}; cudald {tool} -shared {args} -o out.so"));
+        let (before, line) = run.stderr.split_once("\nran ").unwrap_or_default();
+        run.check(before.matches(message).count() == 1, &format!("cudald should first say {message:?}"));
+        run.check(args.split(' ').all(|arg| line.contains(arg)), "the link should run as given");
     }
-    assert!(!t.path("out.so").exists());
 }
 
 /// Writes `r0`… and `s0`…, response files and scripts that each name the next `times` times.
@@ -49,40 +53,40 @@ fn cycles(t: &Bench) {
     t.write("r2", "@r0");
     t.write("s2", "INPUT(./s0)");
     t.write("included", "INCLUDE included");
-    refuses(t, "@r0", "r0 includes itself");
-    refuses(t, "s0", "s0 includes itself");
-    refuses(t, "empty.o -T included", "included includes itself");
+    gives_up(t, "@r0", "r0 includes itself");
+    gives_up(t, "s0", "s0 includes itself");
+    gives_up(t, "empty.o -T included", "included includes itself");
 }
 
 fn deep_nesting(t: &Bench) {
     chains(t, 64, 1);
-    t.sh("cudald ld -shared @r0 -o out.so; rm out.so").says("r64 is nested more than 64 files deep");
-    refuses(t, "s0", "s64 is nested more than 64 files deep");
+    t.ok("cudald ld -shared @r0 -o out.so; rm out.so").says("r64 is nested more than 64 files deep");
+    gives_up(t, "s0", "s64 is nested more than 64 files deep");
     t.leaves_alone("ld -shared @r1 s1 -o out.so", "out.so");
 }
 
 fn doubling_files(t: &Bench) {
     chains(t, 40, 2);
-    refuses(t, "@r0", "r0 includes more than 100000 files");
-    refuses(t, "s0", "s0 includes more than 100000 files");
+    gives_up(t, "@r0", "r0 includes more than 100000 files");
+    gives_up(t, "s0", "s0 includes more than 100000 files");
 }
 
 fn too_much_text(t: &Bench) {
     t.ok("truncate -s 100G huge");
-    refuses(t, "@huge", "huge expands to more than 64");
+    gives_up(t, "@huge", "huge expands to more than 64");
     chains(t, 1, 100);
     t.write("r1", " ".repeat(1_000_000));
     t.write("s1", format!("/*{}*/", " ".repeat(1_000_000)));
-    refuses(t, "@r0", "r0 expands to more than 64");
-    refuses(t, "s0", "s0 expands to more than 64");
+    gives_up(t, "@r0", "r0 expands to more than 64");
+    gives_up(t, "s0", "s0 expands to more than 64");
 }
 
 /// Short words take far more memory than text.
 fn too_many_words(t: &Bench) {
     t.write("many", "a ".repeat(30_000_000));
-    refuses(t, "@many", "many expands to more than 2000000 words");
+    gives_up(t, "@many", "many expands to more than 2000000 words");
     t.write("many", format!("EXTERN({})", "a ".repeat(30_000_000)));
-    refuses(t, "many", "many expands to more than 2000000 words");
+    gives_up(t, "many", "many expands to more than 2000000 words");
 }
 
 fn fatbin_that_claims_too_much(t: &Bench) {
@@ -96,8 +100,10 @@ fn fatbin_that_claims_too_much(t: &Bench) {
         header = image.entry.as_ptr_range().end.addr() - object.as_ptr().addr();
     }
     t.write("libseven.o", patched);
-    let run = t.fails(&format!("{CAPS}; cudald ld -shared libseven.o -o out.so"));
-    run.check(run.code == Some(1), "cudald should refuse").says("libseven.o").says("decompresses to more than 2");
+    let link = "ld -shared libseven.o -o";
+    t.ok(&format!("{CAPS}; {link} plain.so; cudald {link} out.so; cmp plain.so out.so"))
+        .says("libseven.o")
+        .says("decompresses to more than 2");
 }
 
 /// Far more than a command line holds, and the device link has to go in the middle.

@@ -105,7 +105,7 @@ fn unknown_architecture(t: &Bench) {
     mains(t);
     for link in ["gcc main.o -lcudart", "nvcc main.o"] {
         t.fails(&format!("CUDALD_ARCH=sm_80,sm_99 cudald {link}"))
-            .says("CUDALD_ARCH names sm_99")
+            .says("sm_99 is no GPU that cudald knows")
             .does_not_say("undefined");
     }
 }

@@ -264,9 +264,12 @@ fn form_by_choice(t: &Bench) {
         assert_eq!(supplied_names(t, &link(form, inputs)), added);
         prints(t, 1113);
     }
-    link("dynamic", "").says("CUDALD_LIBRARIES is dynamic; it must be shared or static");
+    link("dynamic", "").says("CUDALD_LIBRARIES is dynamic: its values are shared, static");
     let healthy = link("dynamic", &format!("{MOCK_DIRS} -lcublas -lcudart"));
-    healthy.check(healthy.code == Some(0), "a healthy link should not mind").does_not_say("cudald");
+    healthy
+        .check(healthy.code == Some(0), "a healthy link should not mind")
+        .applies("")
+        .says("CUDALD_LIBRARIES is dynamic");
 }
 
 fn shared_form_that_falls_short(t: &Bench) {
