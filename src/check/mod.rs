@@ -1,168 +1,158 @@
-//! Finding faults in built files, without running them.
+//! Telling whether built files will load and launch, without running them.
 
-mod code;
-mod coverage;
-mod linked;
-mod loading;
-mod offloaded;
+mod device;
+mod driver;
+mod facts;
+mod finding;
+mod home;
 mod package;
+mod process;
 mod summary;
 mod unlinked;
-mod unresolved;
+mod verdict;
 
-pub(crate) use coverage::Runs;
-pub(crate) use linked::registers;
+pub(crate) use device::Runs;
+pub(crate) use driver::{Need, installed_gpus};
+pub(crate) use finding::Finding;
 pub(crate) use package::{Subject, Subjects};
-pub(crate) use summary::Summary;
+pub(crate) use process::registers;
+pub(crate) use summary::{Gpu, Summary};
+pub(crate) use verdict::Verdict;
 
-use crate::base::text::{brief_list, os, show};
-use crate::base::{Arch, Diagnostic, Severity};
+use crate::base::{Arch, Version};
 use crate::formats::kind::{FileKind, why_unreadable};
 use crate::formats::{Contents, Elf, Source, Store, tables};
-use crate::resolve::dependencies::Loader;
-use crate::resolve::{Library, Process};
+use crate::resolve::Library;
 use anyhow::{Context, Result, bail};
-use code::{Code, Row};
-use coverage::Coverage;
-use std::path::{Path, PathBuf};
+use device::{Code, Row};
+use facts::{Facts, Memo};
+use home::Environment;
+use process::Missing;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-/// The kinds of fault with which a program may still run.
-const RISKS: [&str; 4] = ["driver-stub", "runtime-version", "shared-state", "weak-runtime"];
+/// Counting and comparing kernels means decompressing. Unasked, that is done for less device code than this.
+const SMALL_CODE: usize = 20_000_000;
 
-/// What to find out beyond the faults.
+/// What the user asks.
 pub(crate) struct Request {
-    pub arch: Option<Arch>,
-    /// Counting kernels means decompressing, so it is done only below this many stored bytes.
-    pub counting_limit: usize,
-    /// Whether a [`Summary`] is to be made.
-    pub sums_up: bool,
+    /// The GPUs to answer for.
+    pub archs: Vec<Arch>,
+    /// The driver to answer for, such as 535. Without it, the installed one counts.
+    pub driver: Option<u32>,
+    /// Whether the kernels of large files are counted and compared too.
+    pub reads_all_kernels: bool,
+    /// Whether each file's table will be shown.
+    pub counts_kernels: bool,
     /// Empty for this machine.
     pub sysroot: PathBuf,
     /// `CUDALD_TOOLKIT`
     pub toolkit: Option<PathBuf>,
 }
 
-/// A fault or a note, with the name of its kind.
-pub(crate) struct Finding {
-    pub kind: &'static str,
-    pub diagnostic: Diagnostic,
-}
-
-impl Finding {
-    fn fault(kind: &'static str, diagnostic: Diagnostic) -> Self {
-        Self { kind, diagnostic: Diagnostic { severity: Severity::Error, ..diagnostic } }
-    }
-
-    fn note(kind: &'static str, message: String) -> Self {
-        Self::graded(kind, Diagnostic::new(Severity::Note, message))
-    }
-
-    /// A rule's finding: a note stays one, and all else is a fault.
-    fn graded(kind: &'static str, diagnostic: Diagnostic) -> Self {
-        if diagnostic.severity == Severity::Note { Self { kind, diagnostic } } else { Self::fault(kind, diagnostic) }
-    }
-
-    pub(crate) fn is_fault(&self) -> bool {
-        self.diagnostic.severity == Severity::Error
-    }
-}
-
-/// The answer for one GPU.
-pub(crate) struct Verdict {
-    pub arch: Arch,
-    pub runs: Runs,
-    /// Why, where the device code does not tell.
-    pub reason: Option<String>,
-    /// False if the answer is unknown only for want of kernels.
-    has_bearing: bool,
-}
-
 /// The result for one file.
-pub(crate) struct Audit {
+pub(crate) struct Checked {
     pub code: Vec<Row>,
-    /// It holds device code, or may, in a form that is not in `code`.
-    pub has_unread_code: bool,
-    pub verdict: Option<Verdict>,
+    /// One for each GPU of the request.
+    pub verdicts: Vec<Verdict>,
     pub findings: Vec<Finding>,
-    /// The dependencies that were not found.
-    lost: Vec<String>,
-    /// Of the file alone, if a summary needs it.
-    coverage: Option<Coverage>,
+    /// The oldest driver with which it and all that it loads may run.
+    pub driver: Option<Need>,
+    /// The oldest glibc for it and the NVIDIA libraries that it loads.
+    pub glibc: Option<Version>,
+    missing: Vec<Missing>,
+    own: Arc<Facts>,
 }
 
-impl Audit {
+impl Checked {
     pub(crate) fn faults(&self) -> usize {
         self.findings.iter().filter(|finding| finding.is_fault()).count()
     }
+
+    /// Whether all of it, and all that it loads, was checked.
+    pub(crate) fn is_complete(&self) -> bool {
+        !self.findings.iter().any(|finding| finding.is_gap)
+    }
+
+    /// What was not checked, as a clause.
+    pub(crate) fn gap(&self) -> Option<String> {
+        verdict::gap(&self.findings, &self.missing)
+    }
 }
 
-/// Audits a file, and the libraries that it loads.
-pub(crate) fn of(subject: &Subject, request: &Request) -> Result<Audit> {
-    let store = Store::default();
-    let mut file = subject.open(&subject.path, &store)?;
-    // The loader takes $ORIGIN from the real path of a program, and from a library's as it was found.
-    if subject.path.is_symlink() && Elf::parse(file.data()).is_some_and(tables::is_program) {
-        file = subject.open(&subject.path.canonicalize()?, &store)?;
+/// What was found out about a file before any GPU is considered.
+struct Survey {
+    /// Of the file, then of each library that it loads.
+    facts: Vec<Arc<Facts>>,
+    findings: Vec<Finding>,
+    missing: Vec<Missing>,
+    /// The driver that it would meet, if that is known.
+    driver: Option<u32>,
+}
+
+/// Checks files, on any number of threads. What they share is read once.
+pub(crate) struct Checker {
+    request: Request,
+    facts: Memo<Facts>,
+    /// By the directory of a file.
+    environment_roots: Memo<Option<PathBuf>>,
+    environments: Memo<Environment>,
+}
+
+impl Checker {
+    pub(crate) fn new(request: Request) -> Self {
+        Self { request, facts: Memo::default(), environment_roots: Memo::default(), environments: Memo::default() }
     }
-    let mut lost = Vec::new();
-    let (code, mut findings) = match (file.contents(), Elf::parse(file.data())) {
-        (_, Some(elf)) if elf.machine() == object::elf::EM_CUDA => bail!("it is a cubin, which no host link takes"),
-        (Contents::Archive(archive), _) => {
-            let members: Option<Vec<_>> = archive.members(&store).collect();
-            unlinked::audit(file, &members.context("the archive is damaged, or lacks a member")?)?
+
+    /// Checks a file, and the libraries that it loads.
+    pub(crate) fn check(&self, subject: &Subject) -> Result<Checked> {
+        let (store, request) = (Store::default(), &self.request);
+        let mut file = subject.open(&subject.path, &store)?;
+        // The loader takes $ORIGIN from the real path of a program, and from a library's as it was found.
+        if subject.path.is_symlink() && Elf::parse(file.data()).is_some_and(tables::is_program) {
+            file = subject.open(&subject.path.canonicalize()?, &store)?;
         }
-        (Contents::Object(_), _) => unlinked::audit(file, &[Source::whole(file)])?,
-        (_, Some(elf)) if elf.sections().next().is_none() => bail!("it has no section headers"),
-        (_, Some(elf)) => {
-            let open = |path: &Path| subject.open(path, &store).ok();
-            let loader = Loader::new(&request.sysroot, elf, &open);
-            let process = Process::start(Library::new(file, elf), &linked::preloaded(request, &store), &loader);
-            lost.extend(process.lost.iter().map(|(_, soname)| show(os(soname))));
-            linked::audit(&process, &loader, request, &store)
+        let (code, mut survey) = match (file.contents(), Elf::parse(file.data())) {
+            (_, Some(elf)) if elf.machine() == object::elf::EM_CUDA => bail!("it is a cubin, which no host link takes"),
+            (Contents::Archive(archive), _) => {
+                let members: Option<Vec<_>> = archive.members(&store).collect();
+                unlinked::survey(file, &members.context("the archive is damaged, or lacks a member")?, request)?
+            }
+            (Contents::Object(_), _) => unlinked::survey(file, &[Source::whole(file)], request)?,
+            (_, Some(elf)) if elf.sections().next().is_none() => bail!("it has no section headers"),
+            (_, Some(elf)) => {
+                let library = Library::new(file, elf);
+                (Code::of(&library), process::survey(library, subject, self, &store))
+            }
+            _ if FileKind::of(file.data()) == FileKind::Bitcode => bail!("{}", why_unreadable(file.data())),
+            _ if file.data().starts_with(b"\x7fELF") => bail!("it is damaged, or not a 64-bit little-endian ELF file"),
+            _ => bail!("it is not an executable, a library or an object"),
+        };
+        if let Some(damage) = &code.damage {
+            bail!("{damage}");
         }
-        _ if FileKind::of(file.data()) == FileKind::Bitcode => bail!("{}", why_unreadable(file.data())),
-        _ if file.data().starts_with(b"\x7fELF") => bail!("it is damaged, or not a 64-bit little-endian ELF file"),
-        _ => bail!("it is not an executable, a library or an object"),
-    };
-    let own = code.first().context("it holds nothing")?;
-    if let Some(damage) = &own.damage {
-        bail!("{damage}");
+        let own = survey.facts.first().context("it holds nothing")?.clone();
+        survey.findings.extend(survey.facts.iter().flat_map(|facts| &facts.notes).cloned());
+        survey.findings.extend(process::not_found(&survey.missing));
+        let driver = Need::greatest(survey.facts.iter().filter_map(|facts| facts.driver.as_ref())).cloned();
+        if survey.findings.iter().all(|finding| finding.kind != driver::KIND) {
+            survey.findings.extend(driver.as_ref().and_then(|need| need.fault(survey.driver?)));
+        }
+        let verdicts = verdict::for_each(&request.archs, &mut survey);
+        let shipped_with = survey.facts.iter().filter(|facts| facts.is_nvidias);
+        let counting_limit = match (request.reads_all_kernels, request.counts_kernels) {
+            (true, _) => usize::MAX,
+            (_, true) => SMALL_CODE,
+            _ => 0,
+        };
+        Ok(Checked {
+            code: code.table(counting_limit),
+            verdicts,
+            driver,
+            glibc: shipped_with.chain([&own]).filter_map(|facts| facts.glibc).max(),
+            findings: survey.findings,
+            missing: survey.missing,
+            own,
+        })
     }
-    findings.extend(code.iter().filter_map(Code::unread_note));
-    if !lost.is_empty() {
-        findings.push(not_found(&lost));
-    }
-    Ok(Audit {
-        code: own.table(request.counting_limit),
-        has_unread_code: !own.unread.is_empty(),
-        verdict: request.arch.map(|arch| verdict(arch, &code, &lost, &mut findings)),
-        coverage: request.sums_up.then(|| Coverage::of(own)),
-        findings,
-        lost,
-    })
-}
-
-fn not_found(sonames: impl IntoIterator<Item = impl ToString>) -> Finding {
-    Finding::note("not-found", format!("not found here, and so not checked: {}", brief_list(sonames)))
-}
-
-/// A file runs only if its code suits the GPU, it has no fault, and all that it loads was seen.
-fn verdict(arch: Arch, code: &[Code], lost: &[String], findings: &mut Vec<Finding>) -> Verdict {
-    let faults = findings.iter().filter(|finding| finding.is_fault());
-    let gravest = faults.map(|fault| if RISKS.contains(&fault.kind) { Runs::Unknown } else { Runs::No }).max();
-    let answers: Vec<_> = code.iter().filter_map(|code| Coverage::of(code).on(arch)).collect();
-    let by_code = answers.iter().map(|answer| answer.runs).max();
-    findings.extend(answers.into_iter().filter_map(|answer| answer.finding));
-    let has_unread = code.iter().any(|code| !code.unread.is_empty());
-    let unknown = |reason: String| (Runs::Unknown, Some(reason));
-    let (runs, reason) = match (by_code, gravest) {
-        (Some(runs @ Runs::No), _) | (Some(runs @ Runs::Partly), None | Some(Runs::Unknown)) => (runs, None),
-        (_, Some(runs)) => (runs, Some("of the faults below".into())),
-        _ if has_unread => unknown("some device code cannot be read".into()),
-        _ if !lost.is_empty() => unknown(format!("check did not find {}", brief_list(lost))),
-        (None, _) => unknown("there is no kernel to judge".into()),
-        (Some(runs), _) => (runs, None),
-    };
-    let has_bearing = by_code.is_some() || gravest.is_some() || has_unread || !lost.is_empty();
-    Verdict { arch, runs, reason, has_bearing }
 }

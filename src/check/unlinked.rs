@@ -1,9 +1,10 @@
 //! The faults of an archive or object. Lacking a device link is not one: the link that takes it
 //! is meant to add that.
 
-use super::Finding;
-use super::code::Code;
-use crate::base::Diagnostic;
+use super::device::Code;
+use super::facts::Facts;
+use super::finding::{Finding, says};
+use super::{Request, Survey};
 use crate::base::text::{brief_list, count, list, starts_with_any};
 use crate::device::Module;
 use crate::device::libraries::is_registration_symbol;
@@ -14,6 +15,7 @@ use crate::formats::offload::IMAGES;
 use crate::formats::{Elf, File, Source};
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// What the symbols start with by which clang's new driver and OpenMP launch device code.
 const OFFLOADING: &str = "__cudaPopCallConfiguration .offloading.entry __tgt_target GOMP_target GOACC_parallel";
@@ -33,8 +35,8 @@ fn hides_device_code(elf: Elf) -> bool {
         && elf.symbols().any(|symbol| registers(symbol.name))
 }
 
-/// The code of `file`, which consists of `members`, and the findings.
-pub(super) fn audit<'a>(file: &'a File, members: &[Source<'a>]) -> Result<(Vec<Code<'a>>, Vec<Finding>)> {
+/// The code of `file`, which consists of `members`, and what is wrong with it.
+pub(super) fn survey<'a>(file: &'a File, members: &[Source<'a>], request: &Request) -> Result<(Code<'a>, Survey)> {
     let mut code = Code::new(file);
     let mut modules: BTreeMap<&[u8], Vec<Module>> = BTreeMap::new();
     let mut device_links: BTreeMap<&[u8], Vec<String>> = BTreeMap::new();
@@ -58,13 +60,13 @@ pub(super) fn audit<'a>(file: &'a File, members: &[Source<'a>]) -> Result<(Vec<C
     device_links.retain(|id, _| !is_device_runtime(id));
     let mut findings = Vec::new();
     for same_id in modules.values().filter(|it| it.iter().any(|module| module.fatbin.bytes != it[0].fatbin.bytes)) {
-        let finding = Diagnostic::error(format!("{} have the same module id", list(same_id.iter().map(Module::label))))
+        let finding = says(format!("{} have the same module id", list(same_id.iter().map(Module::label))))
             .help("no link can take both; rename one source file, or give each its own -frandom-seed");
         findings.push(Finding::fault("module-id", finding));
     }
     let covered_twice = device_links.iter().find(|(_, links)| links.len() > 1);
     findings.extend(covered_twice.map(|(id, links)| {
-        let finding = Diagnostic::error(format!("{} cover the same module: {}", list(links), module_name(id)));
+        let finding = says(format!("{} cover the same module: {}", list(links), module_name(id)));
         Finding::fault("device-link", finding.help("keep one device link, or link through cudald"))
     }));
     let uncovered: Vec<_> = modules.values().flatten().filter(|it| !device_links.contains_key(it.id)).collect();
@@ -77,19 +79,20 @@ pub(super) fn audit<'a>(file: &'a File, members: &[Source<'a>]) -> Result<(Vec<C
             "{name} has {} of relocatable device code; a link that takes it needs a device link",
             count(uncovered.len(), "module")
         );
-        findings.push(Finding::note("device-link", message));
+        findings.push(Finding::note("device-link", says(message)));
     } else {
         let message =
             format!("the device link in {name} leaves out {}", brief_list(uncovered.iter().map(|it| it.label())));
-        let finding = Diagnostic::error(message).help("device-link all of its modules or none, or link through cudald");
+        let finding = says(message).help("device-link all of its modules or none, or link through cudald");
         findings.push(Finding::fault("device-link", finding));
     }
     if !absent.is_empty() {
         let absent = brief_list(absent.iter().map(|id| module_name(id)));
         findings.push(Finding::note(
             "device-link",
-            format!("the device link in {name} needs modules from elsewhere: {absent}"),
+            says(format!("the device link in {name} needs modules from elsewhere: {absent}")),
         ));
     }
-    Ok((vec![code], findings))
+    let facts = vec![Arc::new(Facts::of(&code, request))];
+    Ok((code, Survey { facts, findings, missing: Vec::new(), driver: request.driver }))
 }

@@ -3,7 +3,9 @@
 pub(crate) mod archive;
 pub(crate) mod archive_writer;
 pub(crate) mod bitcode;
+pub(crate) mod calls;
 pub(crate) mod elf;
+pub(crate) mod exports;
 pub(crate) mod file;
 pub(crate) mod kind;
 pub(crate) mod names;

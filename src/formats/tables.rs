@@ -71,7 +71,10 @@ pub(crate) fn versions_needed<'a>(file: Elf<'a>) -> Vec<(&'a [u8], &'a [u8])> {
     let strings = table.strings(LE, file.data, link).unwrap_or_default();
     while let Ok(Some((library, mut versions))) = libraries.next() {
         while let Ok(Some(version)) = versions.next() {
-            names.extend(library.file(LE, strings).ok().zip(version.name(LE, strings).ok()));
+            // The loader does without a weak one.
+            if version.vna_flags.get(LE) & elf::VER_FLG_WEAK == 0 {
+                names.extend(library.file(LE, strings).ok().zip(version.name(LE, strings).ok()));
+            }
         }
     }
     names
@@ -107,6 +110,7 @@ pub(crate) struct Definition<'a> {
     pub size: u64,
     pub is_function: bool,
     pub is_local: bool,
+    pub is_weak: bool,
 }
 
 impl<'a> Definition<'a> {
@@ -132,6 +136,7 @@ pub(crate) fn definitions<'a>(file: Elf<'a>) -> impl Iterator<Item = Definition<
             size: symbol.st_size(LE),
             is_function: symbol.st_type() == elf::STT_FUNC,
             is_local: symbol.is_local(),
+            is_weak: symbol.is_weak(),
         })
     })
 }

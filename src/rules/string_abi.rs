@@ -8,7 +8,6 @@ use crate::facts::Context;
 use crate::facts::needs::definitions;
 use crate::formats::{File, Store};
 use crate::plan::Finding;
-use crate::resolve::Process;
 use foldhash::{HashMap, HashSet};
 
 pub(super) const RULE: Rule = Rule { review, ..Rule::named("string-abi") };
@@ -45,12 +44,14 @@ fn review(context: &Context) -> Vec<Finding> {
     super::certain(finding)
 }
 
-/// Finds a mismatch between the first file of `process` and what it loads.
-pub(crate) fn in_process<'a>(process: &Process<'a>, store: &'a Store) -> Option<Diagnostic> {
-    let user = process.libraries.first()?;
-    let wanted: Vec<_> = user.elf.symbols().filter(|symbol| symbol.is_needed()).map(|symbol| symbol.name).collect();
-    let files = process.libraries.iter().map(|library| library.file);
-    mismatches(&wanted, files, store).first().map(|mismatch| describe(&user.label(), mismatch))
+/// Finds one of the symbols that `user` lacks, `wanted`, in the other ABI in one of `files`.
+pub(crate) fn among<'a>(
+    user: &str,
+    wanted: &[&'a [u8]],
+    files: impl Iterator<Item = &'a File>,
+    store: &'a Store,
+) -> Option<Diagnostic> {
+    mismatches(wanted, files, store).first().map(|mismatch| describe(user, mismatch))
 }
 
 fn describe(user: &str, mismatch: &Mismatch) -> Diagnostic {

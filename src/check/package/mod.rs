@@ -1,35 +1,45 @@
-//! From the arguments of `cudald check` to the files to audit: directories are walked, packages unpacked.
+//! From the arguments of `cudald check` to the files to check: directories are walked, packages unpacked.
 
 mod unpack;
 
+use super::home::{Package, Tree};
 use crate::formats::{File, Store};
 use crate::host::Target;
+use crate::host::jobs::Workers;
 use crate::host::scratch::Scratch;
 use anyhow::Result;
+use glob::Pattern;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use unpack::Format;
+use std::sync::Arc;
+use unpack::{Format, Unpacked};
 use walkdir::WalkDir;
 
 /// Enough of a file to hold an ELF header's `e_machine`.
 const HEAD_SIZE: u64 = 20;
 
-/// A file to audit.
+/// A file to check.
 pub(crate) struct Subject {
     pub path: PathBuf,
-    /// The directory that its package was unpacked into, and the package.
-    package: Option<(PathBuf, PathBuf)>,
+    pub(super) package: Option<Arc<Package>>,
+    /// The files of the directory or package in which it was found.
+    pub(super) tree: Option<Arc<Tree>>,
 }
 
 impl Subject {
     /// What the user calls it.
     pub(crate) fn name(&self) -> PathBuf {
-        self.name_in_package(&self.path).unwrap_or_else(|| self.path.clone())
+        self.name_of(&self.path)
+    }
+
+    /// What the user calls this file or one that it loads.
+    pub(super) fn name_of(&self, path: &Path) -> PathBuf {
+        self.name_in_package(path).unwrap_or_else(|| path.to_owned())
     }
 
     fn name_in_package(&self, path: &Path) -> Option<PathBuf> {
-        let (dir, package) = self.package.as_ref()?;
-        Some(package.join(path.strip_prefix(dir).ok()?))
+        let package = self.package.as_ref()?;
+        Some(package.file.join(path.strip_prefix(&package.dir).ok()?))
     }
 
     /// Opens this file or one that it loads, under the name that messages should give it.
@@ -47,62 +57,102 @@ pub(crate) struct Subjects {
     pub files: Vec<Subject>,
     /// What could not be walked or unpacked, and why.
     pub refused: Vec<(PathBuf, anyhow::Error)>,
-    /// How many files in directories and packages are of no kind that is audited.
+    /// How many files in directories and packages are of no kind that is checked.
     pub passed_over: usize,
+    /// How many files and packages `--exclude` has left out.
+    pub excluded: usize,
     /// Whether an argument was a directory or a package.
     pub has_container: bool,
+    exclusions: Vec<Pattern>,
+    /// How many bytes one package may unpack to.
+    limit: u64,
     scratch: Scratch,
 }
 
 impl Subjects {
-    /// Each package may unpack to `limit` bytes.
-    pub(crate) fn gather(arguments: &[PathBuf], limit: u64) -> Self {
-        let mut subjects = Self::default();
+    pub(crate) fn gather(arguments: &[PathBuf], exclusions: &[Pattern], limit: u64) -> Self {
+        let mut subjects = Self { exclusions: exclusions.to_vec(), limit, ..Self::default() };
         for path in arguments {
             if path.is_dir() {
-                subjects.add_directory(path, limit);
+                subjects.add_directory(path);
+            } else if subjects.is_excluded(path, path.parent().unwrap_or(path)) {
+                subjects.excluded += 1;
             } else if let Some(format) = Format::of(path) {
-                subjects.add_package(path, format, limit);
+                subjects.add_package(path, format);
             } else {
-                subjects.files.push(Subject { path: path.clone(), package: None });
+                subjects.files.push(Subject { path: path.clone(), package: None, tree: None });
             }
         }
         subjects
     }
 
-    /// Symbolic links are not followed: most lead to a library that is there under its own name.
-    fn add_directory(&mut self, dir: &Path, limit: u64) {
-        self.has_container = true;
-        for entry in WalkDir::new(dir).sort_by_file_name() {
-            let path = match entry {
-                Ok(entry) if entry.file_type().is_file() => entry.into_path(),
-                Ok(_) => continue,
-                Err(error) => {
-                    self.refused.push((error.path().unwrap_or(dir).to_owned(), error.into()));
-                    continue;
-                }
-            };
-            match (Format::of(&path), std::fs::File::open(&path).and_then(|mut file| read_head(&mut file))) {
-                (Some(format), _) => self.add_package(&path, format, limit),
-                (_, Ok(head)) if !is_audited(&head) => self.passed_over += 1,
-                _ => self.files.push(Subject { path, package: None }),
+    /// A pattern is tried on each run of names below the `argument`. Only one with a `/` sees the argument itself,
+    /// so that `*old*` does not leave out all of `folder`.
+    fn is_excluded(&self, name: &Path, argument: &Path) -> bool {
+        self.exclusions.iter().any(|pattern| {
+            let seen = if pattern.as_str().contains('/') { name } else { name.strip_prefix(argument).unwrap_or(name) };
+            let names: Vec<_> = seen.components().collect();
+            let mut runs = (0..names.len()).flat_map(|first| (first..names.len()).map(move |last| first..=last));
+            runs.any(|run| pattern.matches(&PathBuf::from_iter(&names[run]).to_string_lossy()))
+        })
+    }
+
+    /// Adds the `files` of one argument. Those that are left out may still be loaded by the others.
+    fn add_all(&mut self, files: Vec<PathBuf>, argument: &Path, package: Option<&Arc<Package>>) {
+        let tree = Arc::new(Tree::of(files.clone()));
+        for path in files {
+            let subject = Subject { path, package: package.cloned(), tree: Some(tree.clone()) };
+            match self.is_excluded(&subject.name(), argument) {
+                true => self.excluded += 1,
+                false => self.files.push(subject),
             }
         }
     }
 
-    fn add_package(&mut self, package: &Path, format: Format, limit: u64) {
+    /// Symbolic links are not followed: most lead to a library that is there under its own name.
+    fn add_directory(&mut self, dir: &Path) {
+        self.has_container = true;
+        let mut paths = Vec::new();
+        for entry in WalkDir::new(dir).sort_by_file_name() {
+            match entry {
+                Ok(entry) if entry.file_type().is_file() => paths.push(entry.into_path()),
+                Ok(_) => {}
+                Err(error) if error.path().is_some_and(|path| self.is_excluded(path, dir)) => {}
+                Err(error) => self.refused.push((error.path().unwrap_or(dir).to_owned(), error.into())),
+            }
+        }
+        // A file that cannot be opened is kept, so that its error is reported.
+        let is_wanted = |at: usize| {
+            let head = std::fs::File::open(&paths[at]).and_then(|mut file| read_head(&mut file));
+            head.map_or(true, |head| is_checked(&head))
+        };
+        let wanted = Workers::acquire(paths.len()).map(paths.len(), is_wanted);
+        let mut files = Vec::new();
+        for (path, is_wanted) in paths.into_iter().zip(wanted) {
+            match Format::of(&path) {
+                Some(_) if self.is_excluded(&path, dir) => self.excluded += 1,
+                Some(format) => self.add_package(&path, format),
+                None if is_wanted => files.push(path),
+                None => self.passed_over += 1,
+            }
+        }
+        self.add_all(files, dir, None);
+    }
+
+    fn add_package(&mut self, file: &Path, format: Format) {
         self.has_container = true;
         let unpacked = || -> Result<_> {
             let dir = self.scratch.subdir()?;
-            Ok((unpack::unpack(package, format, &dir, limit)?, dir))
+            Ok((unpack::unpack(file, format, &dir, self.limit)?, dir))
         };
         match unpacked() {
-            Ok((contents, dir)) => {
-                self.passed_over += contents.passed_over;
-                let subject = |path| Subject { path, package: Some((dir.clone(), package.to_owned())) };
-                self.files.extend(contents.files.into_iter().map(subject));
+            Ok((Unpacked { files, passed_over, requirements }, dir)) => {
+                self.passed_over += passed_over;
+                let package =
+                    Package { file: file.to_owned(), dir, is_wheel: matches!(format, Format::Wheel), requirements };
+                self.add_all(files, file, Some(&Arc::new(package)));
             }
-            Err(error) => self.refused.push((package.to_owned(), error)),
+            Err(error) => self.refused.push((file.to_owned(), error)),
         }
     }
 }
@@ -114,7 +164,7 @@ fn read_head(file: &mut impl Read) -> io::Result<Vec<u8>> {
 }
 
 /// Whether a file that starts with `head` is an archive, or ELF for a processor that CUDA supports.
-fn is_audited(head: &[u8]) -> bool {
+fn is_checked(head: &[u8]) -> bool {
     match head {
         [0x7f, b'E', b'L', b'F', 2, 1, .., low, high] if head.len() as u64 == HEAD_SIZE => {
             Target::of(u16::from_le_bytes([*low, *high])).is_some()

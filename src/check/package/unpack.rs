@@ -1,7 +1,8 @@
 //! Unpacking the binaries of a wheel or a conda package, and nothing outside the directory meant for them.
 
-use super::{is_audited, read_head};
+use super::{is_checked, read_head};
 use crate::base::text::{base_name, path, show, size};
+use crate::check::home::Requirement;
 use crate::formats::File;
 use crate::host::jobs::Workers;
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +11,10 @@ use std::io::{self, Cursor, Read};
 use std::path::{Component, Path, PathBuf};
 use tar::EntryType;
 use zip::ZipArchive;
+
+/// No real list of dependencies is longer. A wheel's description follows it in the same file, and is not needed.
+const MOST_METADATA: u64 = 4_000_000;
+const CONDA_INDEX: &str = "info/index.json";
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
@@ -32,6 +37,7 @@ impl Format {
 pub(super) struct Unpacked {
     pub files: Vec<PathBuf>,
     pub passed_over: usize,
+    pub requirements: Vec<Requirement>,
 }
 
 impl Unpacked {
@@ -41,7 +47,7 @@ impl Unpacked {
     }
 }
 
-/// Writes the files of `package` that are audited, and its links, into the empty `dir`.
+/// Writes the files of `package` that are checked, and its links, into the empty `dir`.
 pub(super) fn unpack(package: &Path, format: Format, dir: &Path, limit: u64) -> Result<Unpacked> {
     let file = File::open(package)?;
     let zip = || ZipArchive::new(Cursor::new(file.data())).context("it is not a zip file");
@@ -50,12 +56,43 @@ pub(super) fn unpack(package: &Path, format: Format, dir: &Path, limit: u64) -> 
         Format::TarBz2 => from_tar(bzip2::bufread::MultiBzDecoder::new(file.data()), dir, limit)?,
         Format::Conda => {
             let mut zip = zip()?;
-            let index = zip.file_names_raw().position(|name| name.starts_with(b"pkg-") && name.ends_with(b".tar.zst"));
-            from_tar(zstd::Decoder::new(zip.by_index(index.context("it holds no pkg-*.tar.zst")?)?)?, dir, limit)?
+            let find = |start: &[u8]| {
+                zip.file_names_raw().position(|name| name.starts_with(start) && name.ends_with(b".tar.zst"))
+            };
+            let (contents, info) = (find(b"pkg-").context("it holds no pkg-*.tar.zst")?, find(b"info-"));
+            let mut unpacked = from_tar(zstd::Decoder::new(zip.by_index(contents)?)?, dir, limit)?;
+            if let Some(info) = info {
+                unpacked.requirements = requirements_in_tar(zstd::Decoder::new(zip.by_index(info)?)?.take(limit))?;
+            }
+            unpacked
         }
     };
     unpacked.files.sort();
     Ok(unpacked)
+}
+
+fn read_metadata(entry: impl Read) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    entry.take(MOST_METADATA).read_to_end(&mut text)?;
+    Ok(text)
+}
+
+fn is_conda_index(name: &Path) -> bool {
+    name.strip_prefix(".").unwrap_or(name) == Path::new(CONDA_INDEX)
+}
+
+fn conda_requirements(index: impl Read) -> Result<Vec<Requirement>> {
+    Requirement::of_conda(&read_metadata(index)?).with_context(|| format!("its {CONDA_INDEX} is damaged"))
+}
+
+fn requirements_in_tar(stream: impl Read) -> Result<Vec<Requirement>> {
+    for entry in tar::Archive::new(stream).entries()? {
+        let entry = entry.context("it is damaged")?;
+        if is_conda_index(&entry.path()?) {
+            return conda_requirements(entry);
+        }
+    }
+    Ok(Vec::new())
 }
 
 fn too_large(limit: u64) -> String {
@@ -69,12 +106,12 @@ fn place(dir: &Path, name: &Path) -> Result<PathBuf> {
     Ok(dir.join(name))
 }
 
-/// Writes an entry of `length` bytes if it is audited, and returns its place.
+/// Writes an entry of `length` bytes if it is checked, and returns its place.
 fn write(dir: &Path, name: &Path, contents: &mut impl Read, length: u64) -> Result<Option<PathBuf>> {
     let place = place(dir, name)?;
     let mut copy = || {
         let head = read_head(contents)?;
-        if !is_audited(&head) {
+        if !is_checked(&head) {
             return Ok(None);
         }
         fs::create_dir_all(place.with_file_name(""))?;
@@ -94,7 +131,9 @@ fn from_zip(mut zip: ZipArchive<Cursor<&[u8]>>, dir: &Path, limit: u64) -> Resul
         place(dir, path(entry.name_raw()))?;
         total = total.saturating_add(entry.size());
         ensure!(total <= limit, too_large(limit));
-        files.extend((!entry.is_dir()).then_some(index));
+        if !entry.is_dir() {
+            files.push(index);
+        }
     }
     let results = Workers::acquire(files.len()).map(files.len(), |task| {
         let mut zip = zip.clone();
@@ -105,6 +144,11 @@ fn from_zip(mut zip: ZipArchive<Cursor<&[u8]>>, dir: &Path, limit: u64) -> Resul
     let mut unpacked = Unpacked::default();
     for written in results {
         unpacked.add(written?);
+    }
+    let is_metadata = |name: &[u8]| name.strip_suffix(b".dist-info/METADATA").is_some_and(|stem| !stem.contains(&b'/'));
+    let metadata = zip.file_names_raw().position(is_metadata);
+    if let Some(index) = metadata {
+        unpacked.requirements = Requirement::of_wheel(&read_metadata(zip.by_index(index)?)?);
     }
     Ok(unpacked)
 }
@@ -121,6 +165,10 @@ fn from_tar(stream: impl Read, dir: &Path, limit: u64) -> Result<Unpacked> {
             ensure!(entry.raw_file_position().saturating_add(length) <= limit, too_large(limit));
             match (entry.header().entry_type(), entry.link_name()?.map(|target| target.into_owned())) {
                 (EntryType::GNUSparse, _) => bail!("it has the sparse file {}, which no package should", show(name)),
+                (EntryType::Regular, _) if is_conda_index(&name) => {
+                    unpacked.requirements = conda_requirements(entry)?;
+                    unpacked.add(None);
+                }
                 (EntryType::Regular | EntryType::Continuous, _) => unpacked.add(write(dir, &name, &mut entry, length)?),
                 (EntryType::Symlink, Some(target)) => links.push((name, target)),
                 (EntryType::Link, Some(target)) if place(dir, &target)?.is_file() => {

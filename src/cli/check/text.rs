@@ -1,66 +1,94 @@
-//! Audits and their summary, for people.
+//! The results of `check`, for people.
 
 use super::Counts;
 use crate::base::text::{brief_list, count, list, show, size};
-use crate::check::{Audit, Finding, Runs, Summary};
+use crate::check::{Checked, Finding, Gpu, Need, Runs, Summary, Verdict};
 use crate::report;
 use std::path::{Path, PathBuf};
 
 /// How many of the files with the most device code a summary names.
 const LARGEST_FILES: usize = 5;
 
-pub(super) fn audit(file: &Path, audit: &Audit) -> String {
-    let state = match audit.faults() {
-        0 if audit.has_unread_code => "no fault found, but not all of it was read".into(),
-        0 if audit.code.is_empty() => "sound, with no device code".into(),
-        0 => "sound".into(),
-        faults => count(faults, "fault"),
+pub(super) fn file(name: &Path, file: &Checked) -> String {
+    let state = match (file.faults(), file.gap()) {
+        (0, Some(gap)) => format!("no fault found, but {gap}"),
+        (0, None) if file.code.is_empty() => "sound, with no device code".into(),
+        (0, None) => "sound".into(),
+        (faults, _) => count(faults, "fault"),
     };
-    let mut lines = vec![format!("{}: {state}", show(file))];
-    if !audit.code.is_empty() {
+    let mut lines = vec![format!("{}: {state}", show(name))];
+    if !file.code.is_empty() {
         lines.push(format!("  {:<18}{:>8}{:>9}{:>11}", "code", "images", "kernels", "bytes"));
     }
-    for row in &audit.code {
+    for row in &file.code {
         let name = format!("{}{}", row.name, if row.relocatable { " (rdc)" } else { "" });
         let kernels = row.kernels.map_or("-".into(), |kernels| kernels.to_string());
         lines.push(format!("  {name:<18}{:>8}{kernels:>9}{:>11}", row.images, size(row.bytes)));
     }
-    if let Some(verdict) = &audit.verdict {
-        let reason = verdict.reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default();
-        lines.push(format!("  on {}: {}{reason}", verdict.arch, verdict.runs.describe()));
+    if let Some(need) = &file.driver {
+        lines.push(driver(need));
+        lines.extend(file.glibc.map(|release| format!("  needs glibc {release} or later")));
     }
-    lines.join("\n") + "\n" + &findings(&audit.findings)
+    lines.extend(file.verdicts.iter().map(|it| verdict(it, file.driver.as_ref())));
+    lines.join("\n") + "\n" + &findings(&file.findings)
 }
 
-pub(super) fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
+fn driver(need: &Need) -> String {
+    format!("  needs {} or later: {}", need.name(), need.reason)
+}
+
+/// Names the driver that one GPU needs, if that is newer than the `least` for any.
+fn newer_driver(need: Option<&Need>, least: Option<&Need>) -> String {
+    match need {
+        Some(need) if Some(need.cuda) > least.map(|least| least.cuda) => {
+            format!(", with {} (CUDA {}) or later", need.name(), need.cuda)
+        }
+        _ => String::new(),
+    }
+}
+
+fn verdict(verdict: &Verdict, least: Option<&Need>) -> String {
+    let rest = match &verdict.reason {
+        Some(reason) => format!(", because {reason}"),
+        None if verdict.runs < Runs::Unknown => newer_driver(verdict.driver.as_ref(), least),
+        None => String::new(),
+    };
+    format!("  on {}: {}{rest}", verdict.arch, verdict.runs.describe())
+}
+
+pub(super) fn findings(findings: &[Finding]) -> String {
     let colour = report::wants_colour(&std::io::stdout());
-    findings.into_iter().map(|finding| finding.diagnostic.render(colour) + "\n").collect()
+    findings.iter().map(|finding| finding.diagnostic.render(colour) + "\n").collect()
 }
 
-pub(super) fn summary(summary: &Summary, audits: &[(PathBuf, Audit)], counts: &Counts) -> String {
-    let Counts { sound, faulty, unreadable, passed_over } = *counts;
-    let states =
-        [(sound, "without a fault"), (faulty, "with faults"), (unreadable, "unreadable"), (passed_over, "passed over")];
+pub(super) fn summary(summary: &Summary, files: &[(PathBuf, Checked)], counts: &Counts) -> String {
+    let Counts { sound, faulty, unreadable, passed_over, excluded } = *counts;
+    let states = [
+        (sound, "without a fault"),
+        (faulty, "with faults"),
+        (unreadable, "unreadable"),
+        (passed_over, "passed over"),
+        (excluded, "excluded"),
+    ];
+    let total = count(states.iter().map(|(files, _)| files).sum(), "file");
     let states = states.iter().filter(|(files, _)| *files > 0).map(|(files, state)| format!("{files} {state}"));
-    let total = count(sound + faulty + unreadable + passed_over, "file");
     let mut lines = vec![list(std::iter::once(format!("summary: {total}")).chain(states))];
-    if faulty > 0 {
-        let names = audits.iter().filter(|(_, audit)| audit.faults() > 0).map(|(name, _)| show(name));
-        lines.push(format!("  faulty: {}", brief_list(names)));
+    let mut name = |heading: &str, is_meant: fn(&Checked) -> bool| {
+        let names = brief_list(files.iter().filter(|(_, file)| is_meant(file)).map(|(name, _)| show(name)));
+        lines.extend((!names.is_empty()).then(|| format!("  {heading}: {names}")));
+    };
+    name("faulty", |file| file.faults() > 0);
+    name("not fully checked", |file| !file.is_complete());
+    if files.is_empty() {
+        lines.push("  nothing was checked".into());
     }
-    let headings =
-        [(Runs::Yes, "serves"), (Runs::AfterJit, "serves through PTX"), (Runs::Unknown, "what was read serves")];
-    for (runs, heading) in headings {
-        let archs = list(summary.gpus.iter().filter(|gpu| gpu.runs == runs).map(|gpu| gpu.arch));
-        let proviso = if faulty > 0 { ", faults aside" } else { "" };
-        lines.extend((!archs.is_empty()).then(|| format!("  {heading}{proviso}: {archs}")));
+    lines.extend(compiled_for(summary, faulty > 0));
+    for (name, gpu) in &summary.current {
+        lines.push(format!("  {:<8}{name:<15}{}", gpu.arch.to_string(), row(gpu, summary)));
     }
-    let unserved: Vec<_> = summary.gpus.iter().filter(|gpu| !gpu.lacking.is_empty()).collect();
-    for alike in unserved.chunk_by(|first, second| first.lacking == second.lacking) {
-        let archs = list(alike.iter().map(|gpu| gpu.arch));
-        lines.push(format!("  no code for {archs} in: {}", brief_list(alike[0].lacking.iter().map(show))));
-    }
-    lines.extend(summary.verdict.map(|(arch, runs)| format!("  on {arch}: {}", runs.describe())));
+    lines.extend(summary.driver.map(driver));
+    lines.extend(summary.glibc.map(|(release, file)| format!("  needs glibc {release} or later: {}", show(file))));
+    lines.extend(summary.verdicts.iter().map(|it| verdict(it, summary.driver)));
     if !summary.bytes_by_file.is_empty() {
         let total = size(summary.bytes_by_file.iter().map(|(_, bytes)| bytes).sum());
         let kinds = summary.bytes_by_code.iter().map(|&(name, bytes)| format!("{name} {}", size(bytes)));
@@ -70,4 +98,43 @@ pub(super) fn summary(summary: &Summary, audits: &[(PathBuf, Audit)], counts: &C
         lines.push(format!("  by architecture: {}", list(kinds)));
     }
     lines.join("\n") + "\n"
+}
+
+/// Which of the architectures that any kernel was compiled for all files serve.
+fn compiled_for(summary: &Summary, has_faults: bool) -> Vec<String> {
+    let mut lines = Vec::new();
+    let headings = [
+        (Runs::Yes, "serves"),
+        (Runs::AfterLink, "serves through a link at load"),
+        (Runs::AfterJit, "serves through PTX"),
+        (Runs::Unknown, "what was read serves"),
+    ];
+    for (runs, heading) in headings {
+        let archs = list(summary.compiled_for.iter().filter(|gpu| gpu.runs == runs).map(|gpu| gpu.arch));
+        let proviso = if has_faults { ", faults aside" } else { "" };
+        lines.extend((!archs.is_empty()).then(|| format!("  {heading}{proviso}: {archs}")));
+    }
+    let unserved: Vec<_> = summary.compiled_for.iter().filter(|gpu| !gpu.lacking.is_empty()).collect();
+    for alike in unserved.chunk_by(|first, second| first.lacking == second.lacking) {
+        let archs = list(alike.iter().map(|gpu| gpu.arch));
+        lines.push(format!("  no code for {archs} in: {}", brief_list(alike[0].lacking.iter().map(show))));
+    }
+    lines
+}
+
+fn row(gpu: &Gpu, summary: &Summary) -> String {
+    let answer = match gpu.runs {
+        Runs::Partly | Runs::No => {
+            let which = if gpu.runs == Runs::No { "no code" } else { "no code for some kernels" };
+            return match gpu.lacking.as_slice() {
+                [file] => format!("{which} in {}", show(file)),
+                files => format!("{which} in {}", count(files.len(), "file")),
+            };
+        }
+        Runs::Unknown => return Runs::Unknown.describe().into(),
+        Runs::Yes => "machine code",
+        Runs::AfterLink => "linked at load",
+        Runs::AfterJit => "through PTX",
+    };
+    format!("{answer}{}", newer_driver(gpu.driver.as_ref(), summary.driver))
 }

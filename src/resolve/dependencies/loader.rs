@@ -8,13 +8,27 @@ use crate::host::Target;
 use crate::host::system::{System, system_dirs};
 use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-type Open<'a, 'o> = &'o dyn Fn(&Path) -> Option<&'a File>;
+pub(crate) type Open<'a, 'o> = &'o dyn Fn(&Path) -> Option<&'a File>;
+
+/// How the place of a file changes the search for its libraries.
+#[derive(Default)]
+pub(crate) struct Setting {
+    /// The RPATH of the program that opens the file.
+    pub program_dirs: Vec<PathBuf>,
+    /// Directories whose libraries that program opens by path. They come before the system's.
+    pub preloaded_dirs: Vec<PathBuf>,
+    /// The file belongs to the package in this directory, which will be installed on another machine. There
+    /// `LD_LIBRARY_PATH` is unknown, and a path out of the package leads nowhere but into a sysroot.
+    pub package: Option<PathBuf>,
+}
 
 /// The search rules for one process.
 pub(crate) struct Loader<'a, 'o> {
+    pub setting: Setting,
     system: System,
+    sysroot: PathBuf,
     open: Open<'a, 'o>,
     /// The directories that a linker tries first; `None` for the loader itself. A linker knows
     /// nothing of ld.so.cache and glibc-hwcaps, and reads ld.so.conf.
@@ -27,7 +41,8 @@ impl<'a, 'o> Loader<'a, 'o> {
     /// The loader of the machine in `sysroot` that runs `program`.
     pub(crate) fn new(sysroot: &Path, program: Elf, open: Open<'a, 'o>) -> Self {
         let system = System::new(sysroot, Target::of(program.machine()).unwrap_or(Target::HOST));
-        Self { system, open, link_dirs: None, configured_dirs: OnceCell::new(), cache: OnceCell::new() }
+        let (setting, configured_dirs, cache) = Default::default();
+        Self { setting, system, sysroot: sysroot.to_owned(), open, link_dirs: None, configured_dirs, cache }
     }
 
     /// A linker's imitation of it, which starts with `dirs`.
@@ -36,7 +51,7 @@ impl<'a, 'o> Loader<'a, 'o> {
     }
 
     /// The library that the entry `needed` of the library `user` brings in.
-    pub(super) fn find(&self, process: &Process<'a>, needed: &[u8], user: usize) -> Option<Library<'a>> {
+    pub(crate) fn find(&self, process: &Process<'a>, needed: &[u8], user: usize) -> Option<Library<'a>> {
         let library = &process.libraries[user];
         let open = |candidate: PathBuf| {
             let file = (self.open)(&self.system.follow_links(&candidate))?;
@@ -46,7 +61,7 @@ impl<'a, 'o> Loader<'a, 'o> {
             }
         };
         if needed.contains(&b'/') {
-            return self.places(needed, library, false).find_map(open);
+            return self.places(needed, library, false).filter(|path| self.is_within_reach(path)).find_map(open);
         }
         let name = path(needed);
         let levels = if self.link_dirs.is_some() { &[] } else { self.system.capability_levels() };
@@ -54,29 +69,33 @@ impl<'a, 'o> Loader<'a, 'o> {
             let mut tuned = levels.iter().map(|level| dir.join("glibc-hwcaps").join(level).join(name));
             tuned.find_map(open).or_else(|| open(dir.join(name)))
         };
-        let told = self.link_dirs.iter().flatten().cloned().chain(self.told_dirs(process, user)).find_map(open_in);
-        told.or_else(|| {
-            let in_dirs = |dirs: &[PathBuf]| dirs.iter().map(|dir| self.system.locate(dir)).find_map(open_in);
-            if self.link_dirs.is_some() {
-                return in_dirs(self.configured_dirs());
+        let told = self.told_dirs(process, user).into_iter().filter(|dir| self.is_within_reach(dir));
+        let mut dirs =
+            self.link_dirs.iter().flatten().cloned().chain(told).chain(self.setting.preloaded_dirs.iter().cloned());
+        if let Some(found) = dirs.find_map(open_in) {
+            return Some(found);
+        }
+        let in_dirs = |dirs: &[PathBuf]| dirs.iter().map(|dir| self.system.locate(dir)).find_map(open_in);
+        if self.link_dirs.is_some() {
+            return in_dirs(self.configured_dirs());
+        }
+        let mut defaults = self.system.default_dirs();
+        let barred = if tables::shuns_default_dirs(library.elf) { std::mem::take(&mut defaults) } else { vec![] };
+        let is_allowed = |file: &Path| !barred.iter().any(|dir| file.starts_with(dir));
+        match self.cache.get_or_init(|| self.system.cached_libraries()) {
+            Some(cache) => {
+                let files = cache.iter().filter(|(soname, _)| soname == name).map(|(_, file)| file);
+                let suitable = files.filter(|file| is_allowed(file) && suits_processor(file, levels));
+                suitable.map(|file| self.system.locate(file)).find_map(open).or_else(|| in_dirs(&defaults))
             }
-            let mut defaults = self.system.default_dirs();
-            let barred = if tables::shuns_default_dirs(library.elf) { std::mem::take(&mut defaults) } else { vec![] };
-            let is_allowed = |file: &Path| !barred.iter().any(|dir| file.starts_with(dir));
-            match self.cache.get_or_init(|| self.system.cached_libraries()) {
-                Some(cache) => {
-                    let files = cache.iter().filter(|(soname, _)| soname == name).map(|(_, file)| file);
-                    let suits = |file: &&PathBuf| is_allowed(file) && suits_processor(file, levels);
-                    files
-                        .filter(suits)
-                        .map(|file| self.system.locate(file))
-                        .find_map(open)
-                        .or_else(|| in_dirs(&defaults))
-                }
-                // A sysroot often lacks the cache that its machine will make from ld.so.conf.
-                None => in_dirs(&Vec::from_iter(self.configured_dirs().iter().filter(|dir| is_allowed(dir)).cloned())),
-            }
-        })
+            // A sysroot often lacks the cache that its machine will make from ld.so.conf.
+            None => in_dirs(&Vec::from_iter(self.configured_dirs().iter().filter(|dir| is_allowed(dir)).cloned())),
+        }
+    }
+
+    fn is_within_reach(&self, path: &Path) -> bool {
+        let is_below = |dir: &Path| !dir.as_os_str().is_empty() && path.starts_with(dir);
+        self.setting.package.as_ref().is_none_or(|package| is_below(package) || is_below(&self.sysroot))
     }
 
     fn configured_dirs(&self) -> &[PathBuf] {
@@ -95,8 +114,11 @@ impl<'a, 'o> Loader<'a, 'o> {
             for ancestor in process.ancestry(user).filter(|ancestor| ancestor.dynamic.runpath.is_none()) {
                 dirs.extend(self.run_path(ancestor.dynamic.rpath, ancestor));
             }
+            dirs.extend_from_slice(&self.setting.program_dirs);
         }
-        if let Some(list) = variable("LD_LIBRARY_PATH") {
+        if self.setting.package.is_none()
+            && let Some(list) = variable("LD_LIBRARY_PATH")
+        {
             let entries = list.as_bytes().split(|byte| b":;".contains(byte));
             dirs.extend(entries.flat_map(|entry| self.places(entry, &process.libraries[0], true)));
         }
@@ -122,11 +144,25 @@ impl<'a, 'o> Loader<'a, 'o> {
             "LIB" => self.system.lib_token().into(),
             _ => self.system.platform_token().into(),
         });
-        let given = path(&expanded).to_owned();
+        let given =
+            if self.link_dirs.is_some() { path(&expanded).to_owned() } else { without_detours(path(&expanded)) };
         let located = if text.starts_with(b"/") { self.system.locate(&given) } else { given.clone() };
         let outside = (located != given && (is_given_here || self.link_dirs.is_some())).then_some(given);
         std::iter::once(located).chain(outside)
     }
+}
+
+/// `path` without each `DIR/..` that changes nothing, so that a library has one name however it is reached.
+fn without_detours(path: &Path) -> PathBuf {
+    let mut direct = PathBuf::new();
+    for component in path.components() {
+        let is_real_dir = || direct.file_name().is_some() && direct.symlink_metadata().is_ok_and(|it| it.is_dir());
+        match component {
+            Component::ParentDir if is_real_dir() => _ = direct.pop(),
+            _ => direct.push(component),
+        }
+    }
+    direct
 }
 
 /// Whether `file` lies outside `glibc-hwcaps`, or in one of its `levels`.

@@ -1,8 +1,10 @@
 //! The shared libraries that a process ends up with, found as the dynamic loader finds them.
 
+mod binding;
 mod loader;
 
-pub(crate) use loader::Loader;
+pub(crate) use binding::unbound;
+pub(crate) use loader::{Loader, Open, Setting};
 
 use super::SearchPath;
 use crate::base::text::{base_name, os};
@@ -53,7 +55,7 @@ pub(crate) fn expand_origin(dir: &Path, file: &Path) -> PathBuf {
 }
 
 /// Some libraries and all that they depend on.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Process<'a> {
     /// In the order in which the loader searches them for symbols.
     pub libraries: Vec<Library<'a>>,
@@ -86,12 +88,8 @@ impl<'a> Process<'a> {
         })
     }
 
-    /// What `loader` brings in when it starts or opens `root`, after the libraries `preloaded`.
-    pub(crate) fn start(root: Library<'a>, preloaded: &[&'a [u8]], loader: &Loader<'a, '_>) -> Self {
-        Self::follow(vec![root], preloaded, |process, soname, user| loader.find(process, soname, user))
-    }
-
-    fn follow(
+    /// Follows `DT_NEEDED` from `roots`, after the libraries `preloaded`. `find` gets a soname and its user.
+    pub(crate) fn follow(
         roots: Vec<Library<'a>>,
         preloaded: &[&'a [u8]],
         find: impl Fn(&Self, &[u8], usize) -> Option<Library<'a>>,

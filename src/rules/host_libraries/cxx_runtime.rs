@@ -8,34 +8,25 @@ use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
 use crate::facts::needs::definitions;
 use crate::facts::placement::{args, input_args};
-use crate::formats::tables::{versions_defined, versions_needed};
-use crate::formats::{Contents, Elf, File};
+use crate::formats::tables::versions_defined;
+use crate::formats::{Contents, File};
 use crate::plan::{Edit, Premise, Repair};
-use crate::resolve::{Input, Library, Process};
+use crate::resolve::Input;
 use crate::rules::Proposal;
 use foldhash::HashSet;
 use serde_json::json;
 
 const SONAME: &[u8] = b"libstdc++.so.6";
 
-/// A library that requires a symbol version which `runtime` lacks, and that version.
-fn unmet_version<'p, 'a>(process: &'p Process<'a>, runtime: Elf) -> Option<(&'p Library<'a>, &'a [u8])> {
-    let defined = Some(versions_defined(runtime)).filter(|versions| !versions.is_empty())?;
-    process.libraries.iter().find_map(|user| {
-        let mut needed = versions_needed(user.elf).into_iter();
-        Some((user, needed.find(|(soname, version)| *soname == SONAME && !defined.contains(version))?.1))
-    })
-}
-
 /// Something that `older` lacks and `newer` has, as a sentence.
 fn lack<'a>(context: &Context<'a, '_>, older: &'a File, newer: &'a File) -> Option<String> {
     let link = context.link;
     if let (Contents::Shared(older), Contents::Shared(newer)) = (older.contents(), newer.contents())
-        && let Some((user, version)) = unmet_version(link.process(), older)
+        && let Some(&(user, version)) = link.process().unmet_versions(SONAME, older).first()
     {
         return versions_defined(newer)
             .contains(&version)
-            .then(|| format!("{} needs {}", user.label(), show(os(version))));
+            .then(|| format!("{} needs {}", link.process().libraries[user].label(), show(os(version))));
     }
     let open = link
         .symbols()
@@ -90,12 +81,4 @@ pub(super) fn replace_older<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         )
         .resting_on(premise),
     ))
-}
-
-/// Finds a loaded libstdc++ that is too old for a file of `process`.
-pub(crate) fn in_process(process: &Process) -> Option<Diagnostic> {
-    let runtime = process.libraries.iter().find(|library| library.soname() == SONAME)?;
-    let (user, version) = unmet_version(process, runtime.elf)?;
-    let message = format!("{} needs {}, which {} lacks", user.label(), show(os(version)), runtime.label());
-    Some(Diagnostic::warning(message).help("update that libstdc++, or put a newer one first on the run path"))
 }

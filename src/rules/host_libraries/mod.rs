@@ -4,8 +4,6 @@
 
 mod cxx_runtime;
 
-pub(crate) use cxx_runtime::in_process;
-
 use super::{Proposal, Rule};
 use crate::base::Diagnostic;
 use crate::base::text::{base_name, brief_list, os, path, prefixed, show, unicode};

@@ -1,13 +1,13 @@
 //! An inline function or template that launches a kernel is a weak symbol. The loader binds every
 //! library to the first copy, which launches the kernel as that library compiled it.
 
-use super::calls::Callee;
 use crate::base::text::{brief_list, demangle, list};
 use crate::base::{Arch, Diagnostic, Severity};
 use crate::device::fatbin::{Fatbin, Kind};
 use crate::device::libraries;
 use crate::device::module::{LINKED_CODE, fatbins_in};
 use crate::device::symbols::{DeviceSymbols, Names};
+use crate::formats::calls::Callee;
 use crate::formats::tables;
 use crate::resolve::{Library, Process};
 use foldhash::HashSet;

@@ -3,7 +3,6 @@
 //! The link that brings them together cannot mend that. What is proved is a warning, and what is
 //! only possible is a note, which `cudald check` alone prints.
 
-mod calls;
 mod launchers;
 mod nvshmem;
 

@@ -1,10 +1,10 @@
 //! NVSHMEM's device archive holds state. Each file that takes it gets a copy, which only a call
 //! of `nvshmem_init` from that same file fills in.
 
-use super::calls::Callee;
 use crate::base::text::list;
 use crate::base::{Diagnostic, Severity};
 use crate::device::module::module_ids;
+use crate::formats::calls::Callee;
 use crate::formats::tables;
 use crate::resolve::{Library, Process};
 

@@ -125,7 +125,7 @@ fn archives(t: &Bench) {
 fn unresolved_symbols(t: &Bench) {
     t.host(
         "user.c",
-        "int cublasLtCreate(void *), elsewhere(void); int use(void) { return cublasLtCreate(0) + elsewhere(); }",
+        "int cublasLtCreate(void *), Py_Host(void); int use(void) { return cublasLtCreate(0) + Py_Host(); }",
     );
     t.ok("gcc -shared user.o -o libuser.so");
     has_fault(t, "unresolved", "libuser.so", "unresolved");

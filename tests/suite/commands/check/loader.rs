@@ -43,8 +43,8 @@ fn agrees_with_the_loader(t: &Bench) {
         ));
         let starts = t.sh(&format!("cd {index}; {environment} ./app")).code == Some(0);
         assert!(expected.is_none_or(|expected| expected == starts), "layout {index}");
-        let audit = t.ok(&format!("cd {index}; {environment} cudald check app"));
-        audit.check(audit.stdout.contains("not found") != starts, &format!("the loader's answer is {starts}"));
+        let run = t.ok(&format!("cd {index}; {environment} cudald check app"));
+        run.check(run.stdout.contains("not found") != starts, &format!("the loader's answer is {starts}"));
     }
 }
 

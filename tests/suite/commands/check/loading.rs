@@ -52,6 +52,8 @@ fn bundled_driver(t: &Bench) {
 fn executable_stack(t: &Bench) {
     mock::shared(t, "ext.so", "run=1", "-lm -Wl,-z,execstack");
     finds(t, "ext.so", 0, "executable stack");
+    mock::shared(t, "dir/user.so", "use=run", "ext.so -Wl,-rpath,$PWD");
+    t.ok("cudald check dir").says("ext.so asks for an executable stack");
 }
 
 fn stub_or_older_library_found_first(t: &Bench) {

@@ -14,7 +14,7 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-fn zipped(entries: &[(&str, &[u8])]) -> Vec<u8> {
+pub fn zipped(entries: &[(&str, &[u8])]) -> Vec<u8> {
     let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (name, data) in entries {
         zip.start_file(*name, SimpleFileOptions::default()).unwrap();
@@ -47,13 +47,20 @@ fn every_format_gives_one_summary(t: &Bench) {
         let run = t.fails(&format!("cudald check {package}"));
         run.says(&format!("error: {package}/sub/broken.so has relocatable device code and no device link"));
         run.says(&format!("no code for sm_90 in: {package}/sub/other.so")).says("device code: ");
-        run.does_not_say("not found").does_not_say("images").check(run.code == Some(1), "it should exit 1");
+        // Only the directory is checked for this machine, on which the run path leads to the runtime.
+        run.check(
+            run.stdout.contains("not checked: libcudart") != (package == "pkg"),
+            "only the runtime should be lost",
+        );
+        run.does_not_say("libseven.so.1 is needed")
+            .does_not_say("images")
+            .check(run.code == Some(1), "it should exit 1");
         let run = t.fails(&format!("cudald check --json --arch sm_90 {package}"));
         let summary = serde_json::from_str::<Value>(&run.stdout).unwrap()["summary"].take();
         assert_eq!(json!([summary["sound"], summary["fault"], summary["passed_over"]]), json!([1, 2, 1]));
         assert_eq!(summary["runs"]["answer"], "no");
     }
-    t.fails("cudald check --each pkg.whl").says("pkg.whl/libseven.so.1: sound\n").says("summary: ");
+    t.fails("cudald check --each pkg.whl").says("pkg.whl/libseven.so.1: no fault found").says("summary: ");
 }
 
 #[track_caller]

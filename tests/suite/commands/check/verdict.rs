@@ -26,9 +26,10 @@ fn a_fault_is_no_run(t: &Bench) {
     t.rdc("answer twice");
     t.ok("nvcc -arch=sm_75 -Xcompiler -fPIC -dlink answer.o twice.o -o wrong.o");
     t.ok("g++ -shared answer.o twice.o wrong.o $CUDART -o libwrong.so; g++ -shared answer.o twice.o $CUDART -o libnone.so");
-    for file in ["libwrong.so", "libnone.so"] {
-        answers(t, &format!("sm_80 {file}"), "no", 1);
-    }
+    answers(t, "sm_80 libnone.so", "no", 1);
+    // The driver links the modules itself, unless the device link has a cubin for the GPU.
+    answers(t, "sm_80 libwrong.so", "jit", 1);
+    answers(t, "sm_75 libwrong.so", "no", 1);
     t.fails("cudald check --arch sm_80 libnone.so").says("on sm_80: does not run, because of the faults below");
 }
 

@@ -1,8 +1,11 @@
 //! What keeps the dynamic loader from taking a file, most often after patchelf has packaged it.
 
-use super::Finding;
+use super::Loaded;
+use super::opener::is_extension;
 use crate::base::text::{os, show};
-use crate::base::{Diagnostic, Severity};
+use crate::base::{Diagnostic, Version};
+use crate::check::facts::glibc_release;
+use crate::check::finding::{Finding, says};
 use crate::formats::tables;
 use crate::resolve::{Library, Process};
 use object::LittleEndian as LE;
@@ -10,15 +13,23 @@ use object::elf::{PF_X, PT_GNU_STACK, PT_LOAD};
 
 /// The smallest of any processor that CUDA supports.
 const PAGE_SIZE: u64 = 4096;
+/// From this glibc on, `dlopen` does not make the stack executable.
+const KEEPS_STACK: Version = Version::new(2, 41);
 
-/// The findings about the first file of `process`.
-pub(super) fn audit(process: &Process) -> Vec<Finding> {
+pub(super) fn faults(loaded: &Loaded) -> Vec<Finding> {
+    let process = &loaded.process;
+    let mut findings = Vec::new();
     // A file of debugging information has headers without contents.
-    let Some(file) = process.libraries.first().filter(|file| !file.dynamic.needed.is_empty()) else {
-        return Vec::new();
-    };
-    let findings = [misaligned(file), stale_version_table(file, process), bundled_driver(file), executable_stack(file)];
-    findings.into_iter().flatten().map(|finding| Finding::graded("loading", finding)).collect()
+    for file in process.libraries.iter().filter(|file| !file.dynamic.needed.is_empty()) {
+        let found = [
+            misaligned(file),
+            stale_version_table(file, process),
+            bundled_driver(file),
+            executable_stack(file, loaded),
+        ];
+        findings.extend(found.into_iter().flatten().map(|finding| Finding::graded("loading", finding)));
+    }
+    findings
 }
 
 fn misaligned(file: &Library) -> Option<Diagnostic> {
@@ -61,9 +72,17 @@ fn bundled_driver(file: &Library) -> Option<Diagnostic> {
     Some(finding)
 }
 
-fn executable_stack(file: &Library) -> Option<Diagnostic> {
+/// A fault only where the file is sure to be opened by a glibc that refuses it.
+fn executable_stack(file: &Library, loaded: &Loaded) -> Option<Diagnostic> {
     let stack = tables::segments(file.elf).iter().find(|segment| segment.p_type.get(LE) == PT_GNU_STACK)?;
+    let root = loaded.process.libraries[0].elf;
+    if stack.p_flags.get(LE) & PF_X == 0 || tables::is_program(root) {
+        return None;
+    }
+    let c_library = loaded.scope().find(|it| it.soname() == b"libc.so.6" && !loaded.opener.is_stand_in(it));
+    let glibc = c_library.and_then(|it| tables::versions_defined(it.elf).into_iter().filter_map(glibc_release).max());
     let message = format!("{} asks for an executable stack, so glibc 2.41 and later refuse to dlopen it", file.label());
-    (stack.p_flags.get(LE) & PF_X != 0 && !tables::is_program(file.elf))
-        .then(|| Diagnostic::new(Severity::Note, message).help("link it with -Wl,-z,noexecstack"))
+    let finding =
+        if glibc >= Some(KEEPS_STACK) && is_extension(root) { Diagnostic::error(message) } else { says(message) };
+    Some(finding.help("link it with -Wl,-z,noexecstack"))
 }

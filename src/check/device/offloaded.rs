@@ -1,7 +1,8 @@
 //! Device code that is in no fatbin: that of clang's new driver, and OpenMP's.
 
-use super::Finding;
+use super::groups::Form;
 use crate::base::{Arch, Diagnostic, Severity};
+use crate::check::Finding;
 use crate::device::fatbin::Kind;
 use crate::device::offload::lost_in_output;
 use crate::formats::Elf;
@@ -11,9 +12,7 @@ use anyhow::{Result, anyhow};
 
 /// The code of one source file, or of one program, for one architecture.
 pub(super) struct Offloaded {
-    pub kind: Kind,
-    pub arch: Arch,
-    pub name: String,
+    pub form: Form,
     pub bytes: usize,
 }
 
@@ -30,7 +29,10 @@ pub(super) fn images(elf: Elf) -> Result<Vec<Offloaded>> {
             _ => return None,
         };
         let arch: Arch = str::from_utf8(image.arch).ok()?.parse().ok()?;
-        Some(Offloaded { kind, arch, name: format!("{prefix}_{}", arch.short_name()), bytes: image.bytes.len() })
+        Some(Offloaded {
+            form: Form::plain(kind, arch, format!("{prefix}_{}", arch.short_name())),
+            bytes: image.bytes.len(),
+        })
     };
     let images = offload::images(elf)?.into_iter().filter(is_used).map(read);
     images
@@ -39,7 +41,7 @@ pub(super) fn images(elf: Elf) -> Result<Vec<Offloaded>> {
 }
 
 /// Finds that the link of `library` dropped its device code.
-pub(super) fn lost(library: &Library) -> Option<Finding> {
+pub(in crate::check) fn lost_code(library: &Library) -> Option<Finding> {
     let finding = lost_in_output(library.elf)?;
     // gcc's -foffload=disable looks the same, so that is only a note.
     let severity = if finding.severity == Severity::Error { Severity::Error } else { Severity::Note };
