@@ -30,6 +30,14 @@ pub(crate) fn empty(machine: u16) -> Result<Vec<u8>> {
     Ok(new_object(machine).write()?)
 }
 
+/// An object with one writable byte, in a section called `name`.
+pub(crate) fn zero_byte(machine: u16, name: &str) -> Result<Vec<u8>> {
+    let mut object = new_object(machine);
+    let section = object.add_section(Vec::new(), name.into(), SectionKind::UninitializedData);
+    object.append_section_bss(section, 1, 1);
+    Ok(object.write()?)
+}
+
 /// An object with just what nvlink reads of one module. nvlink sees only the first module of
 /// an `ld -r` output, and none in a shared library.
 pub(crate) fn for_module(module: &Module) -> Result<Vec<u8>> {

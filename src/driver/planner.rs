@@ -3,12 +3,12 @@
 use super::call::{Call, Next};
 use super::trial::pipe_on;
 use crate::base::Diagnostic;
-use crate::base::text::{list, prefixed, show};
+use crate::base::text::{list, show};
 use crate::device::traits::Loss;
 use crate::execute::Builder;
 use crate::formats::{File, Store};
 use crate::plan::{
-    Arg, Artifact, Evidence, Making, Observations, PassReason, Plan, Planned, Question, Repair, Rewrite, Trial,
+    Artifact, Change, Evidence, Making, Observations, PassReason, Plan, Planned, Question, Repair, Rewrite, Trial,
 };
 use anyhow::Context;
 
@@ -80,24 +80,18 @@ impl Planner<'_, '_> {
         store: &'a Store,
     ) -> Result<(), Diagnostic> {
         tracing::debug!(rule, "repair: {}", repair.summary);
-        let mut edits = Vec::new();
-        for edit in repair.edits {
-            let words = edit.with.into_iter().map(|arg| match arg {
-                Arg::Text(text) => Ok(text),
-                Arg::Made(artifact) => {
-                    let planned = self.place(artifact, plan.rewrites.len(), store)?;
-                    let word = prefixed(planned.artifact.prefix, planned.path());
-                    plan.artifacts.push(planned);
-                    Ok(word)
-                }
-            });
-            edits.push((edit.range, words.collect::<Result<_, Diagnostic>>()?));
-        }
+        let (edits, duties) = Change::spell(repair.changes, |artifact| {
+            let planned = self.place(artifact, plan.rewrites.len(), store)?;
+            let path = planned.path();
+            plan.artifacts.push(planned);
+            Ok::<_, Diagnostic>(path)
+        })?;
         let mut evidence: Evidence = repair.evidence.as_object().cloned().unwrap_or_default();
         evidence.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
         plan.apply(edits, Rewrite::new(rule, repair.summary, evidence, repair.lasting_fix));
         plan.findings.extend(repair.warning);
-        plan.changed.extend(repair.changed);
+        plan.changed.extend(duties.changed_traits());
+        plan.duties = duties;
         Ok(())
     }
 

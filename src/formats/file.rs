@@ -143,6 +143,19 @@ impl File {
         Elf::parse(self.stand_ins.get(&offset).or_else(make)?)
     }
 
+    /// The symbols that it offers to a link.
+    pub(crate) fn definitions<'a>(&'a self, store: &'a Store) -> Vec<&'a [u8]> {
+        match self.contents() {
+            Contents::Archive(archive) => archive.definitions(store).iter().map(|&(name, _)| name).collect(),
+            Contents::Shared(elf) | Contents::Object(elf) => elf
+                .symbols()
+                .filter(|symbol| symbol.is_defined() && !symbol.versioned)
+                .map(|symbol| symbol.name)
+                .collect(),
+            Contents::Other => Vec::new(),
+        }
+    }
+
     /// Parses the headers.
     pub fn contents(&self) -> Contents<'_> {
         match Source::whole(self).elf() {

@@ -41,6 +41,11 @@ pub(crate) fn binds_now(file: Elf) -> bool {
         || dynamic_value(file, elf::DT_BIND_NOW).is_some()
 }
 
+/// `-Bsymbolic`
+pub(crate) fn is_symbolic(file: Elf) -> bool {
+    has_flag(file, elf::DT_FLAGS, elf::DF_SYMBOLIC) || dynamic_value(file, elf::DT_SYMBOLIC).is_some()
+}
+
 /// A reference that the loader binds.
 pub(crate) struct Import<'a> {
     pub name: &'a [u8],

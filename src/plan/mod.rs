@@ -2,6 +2,7 @@
 //! all read the resulting [`Plan`].
 
 mod artifact;
+pub(crate) mod change;
 mod device_job;
 mod lasting_fix;
 mod observations;
@@ -13,22 +14,22 @@ pub(crate) mod times;
 mod verdict;
 
 pub(crate) use artifact::{Artifact, Shrinking, Step};
+pub(crate) use change::Change;
 pub(crate) use device_job::DeviceLinkFailure;
 pub(crate) use device_job::{DeviceJob, Origin, Request};
 pub(crate) use lasting_fix::{BuildSystem, LastingFix};
 pub(crate) use observations::{Line, Making, Observations, Trial, TrialOutput};
 pub(crate) use premise::{Finding, Premise};
 pub(crate) use recipe::Recipe;
-pub(crate) use repair::{Arg, Edit, Repair};
-pub(crate) use repair::{Evidence, Rewrite};
+pub(crate) use repair::{Evidence, Repair, Rewrite};
 pub(crate) use verdict::{PassReason, Verdict};
 
 use crate::base::{Diagnostic, Severity};
 use crate::device::traits::Trait;
 use crate::formats::File;
+use change::{Duties, Splices};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::ops::Range;
 use std::path::PathBuf;
 
 /// An artifact with its place.
@@ -94,6 +95,8 @@ pub(crate) struct Plan<'a> {
     pub may_link_as_given: bool,
     /// What the rewrites change on purpose.
     pub changed: Vec<Trait>,
+    /// What the latest rewrite owes.
+    pub duties: Duties<'a>,
     pub question: Option<Question>,
 }
 
@@ -112,7 +115,7 @@ impl Plan<'_> {
     }
 
     /// Applies edits whose artifacts have their paths, and records them in `rewrite`.
-    pub(crate) fn apply(&mut self, mut edits: Vec<(Range<usize>, Vec<OsString>)>, mut rewrite: Rewrite) {
+    pub(crate) fn apply(&mut self, mut edits: Splices, mut rewrite: Rewrite) {
         edits.sort_by_key(|(range, _)| (range.start, range.end));
         let (old, was_added) = (std::mem::take(&mut self.args), std::mem::take(&mut self.is_added));
         let mut next = 0;

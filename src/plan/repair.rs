@@ -1,40 +1,13 @@
 //! What a rule proposes, and the record of it once it is applied.
 
-use super::{Artifact, LastingFix, Premise};
+use super::{Change, LastingFix, Premise};
 use crate::base::Diagnostic;
 use crate::base::text::size;
-use crate::device::traits::Trait;
 use serde_json::{Map, Value};
 use std::ffi::OsString;
-use std::ops::Range;
 
 /// Facts behind a rewrite, as the log gives them.
 pub(crate) type Evidence = Map<String, Value>;
-
-/// An argument of a rewritten line.
-pub(crate) enum Arg<'a> {
-    Text(OsString),
-    /// The path of a file that cudald makes.
-    Made(Artifact<'a>),
-}
-
-impl<T: Into<OsString>> From<T> for Arg<'_> {
-    fn from(text: T) -> Self {
-        Self::Text(text.into())
-    }
-}
-
-/// Replaces some arguments, or with an empty range inserts before one.
-pub(crate) struct Edit<'a> {
-    pub range: Range<usize>,
-    pub with: Vec<Arg<'a>>,
-}
-
-impl<'a> Edit<'a> {
-    pub(crate) fn insert(at: usize, with: Vec<Arg<'a>>) -> Self {
-        Self { range: at..at, with }
-    }
-}
 
 /// A rule's proposal. It covers every site of its fault.
 pub(crate) struct Repair<'a> {
@@ -42,25 +15,19 @@ pub(crate) struct Repair<'a> {
     pub summary: String,
     pub evidence: Value,
     /// They must not overlap.
-    pub edits: Vec<Edit<'a>>,
+    pub changes: Vec<Change<'a>>,
     pub lasting_fix: LastingFix,
     pub warning: Option<Diagnostic>,
-    /// What it changes on purpose. It may lose nothing else.
-    pub changed: Vec<Trait>,
 }
 
 impl<'a> Repair<'a> {
     /// A repair whose premise is certain, and that has no warning.
-    pub(crate) fn new(summary: String, evidence: Value, edits: Vec<Edit<'a>>, lasting_fix: LastingFix) -> Self {
-        Self { premise: Premise::Certain, summary, evidence, edits, lasting_fix, warning: None, changed: Vec::new() }
+    pub(crate) fn new(summary: String, evidence: Value, changes: Vec<Change<'a>>, lasting_fix: LastingFix) -> Self {
+        Self { premise: Premise::Certain, summary, evidence, changes, lasting_fix, warning: None }
     }
 
     pub(crate) fn resting_on(self, premise: Premise) -> Self {
         Self { premise, ..self }
-    }
-
-    pub(crate) fn changing(self, traits: &[Trait]) -> Self {
-        Self { changed: traits.to_vec(), ..self }
     }
 
     pub(crate) fn with_warning(self, warning: Option<Diagnostic>) -> Self {

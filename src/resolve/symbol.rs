@@ -13,7 +13,7 @@ pub enum Strength {
 }
 
 impl Strength {
-    pub(super) fn of(symbol: &Symbol, in_shared: bool) -> Self {
+    pub(crate) fn of(symbol: &Symbol, in_shared: bool) -> Self {
         match symbol.presence {
             _ if in_shared => Self::Shared,
             Presence::Common => Self::Common,

@@ -4,18 +4,17 @@
 use super::{Proposal, Rule, Stage};
 use crate::base::Diagnostic;
 use crate::base::text::{list, show, size};
-use crate::cmdline::{Flavor, Item, LdOption};
+use crate::cmdline::Flavor;
 use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in};
 use crate::facts::Context;
-use crate::formats::{Section, patch};
-use crate::host::Target;
-use crate::plan::{Arg, Artifact, Edit, Finding, LastingFix, Premise, Repair};
-use crate::resolve::{InputFile, Resolution};
+use crate::formats::Section;
+use crate::plan::change::{device_code_script, is_laid_out};
+use crate::plan::{Change, Finding, LastingFix, Premise, Repair};
+use crate::resolve::Resolution;
 use object::LittleEndian as LE;
 use object::elf::SHF_ALLOC;
 use serde_json::json;
 use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStrExt;
 
 pub(super) const RULE: Rule = Rule { stage: Stage::Layout, repair, review, ..Rule::named("fatbin-size") };
 
@@ -24,18 +23,6 @@ const REACH: u64 = 1 << 31;
 /// How each linker says that one does not.
 const SYMPTOMS: [&str; 6] =
     ["truncated to fit", "out of range", "overflow", "failed to convert GOTPCREL", "too large", "cannot reach"];
-
-const SHF_X86_64_LARGE: u64 = 0x1000_0000;
-
-const SCRIPT_NAME: &str = "fatbins-last.ld";
-/// A gap of one page makes the linker start a segment, which then has the flags of the fatbins alone.
-const SCRIPT: &str = "SECTIONS {
-  .nv_fatbin (ALIGN(START, CONSTANT(MAXPAGESIZE)) + CONSTANT(MAXPAGESIZE)) : { *(.nv_fatbin) }
-  __nv_relfatbin (ALIGN(NEXT, CONSTANT(MAXPAGESIZE)) + CONSTANT(MAXPAGESIZE)) : { *(__nv_relfatbin) }
-} INSERT PLACE;
-";
-/// mold reads no such script, and has this option instead.
-const SECTION_ORDER: &str = "EHDR PHDR RODATA TEXT DATA BSS .nv_fatbin __nv_relfatbin";
 
 fn is_device_code(section: &Section) -> bool {
     [LINKED_CODE, MODULE_CODE].contains(&section.name)
@@ -62,84 +49,30 @@ fn oversized(link: &Resolution) -> Option<u64> {
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let link = context.link;
-    let is_placed =
-        link.line.args.iter().any(|arg| {
-            arg.as_bytes().ends_with(SCRIPT_NAME.as_bytes()) || arg.as_bytes().starts_with(b"--section-order")
-        });
-    let Some(device) = oversized(link).filter(|_| !is_placed) else { return Ok(None) };
-    let (edits, how) = match link.line.flavor {
-        Flavor::Bfd | Flavor::Lld => (by_script(link), ""),
-        Flavor::Gold => (by_large_flag(link), ""),
-        Flavor::Mold => (by_section_order(link), "; mold then makes no RELRO segment"),
-    };
+    if is_laid_out(&link.line) {
+        return Ok(None);
+    }
+    let Some(device) = oversized(link) else { return Ok(None) };
+    let Some(change) = Change::place_device_code_last(link) else { return Ok(None) };
     let overflows = Premise::link_fails("its relocations reach across the device code", |messages| {
         SYMPTOMS.iter().any(|symptom| messages.contains(symptom))
     });
-    let fix =
-        "link with GNU ld or lld and a script that puts .nv_fatbin and __nv_relfatbin after .bss, as in the dry run";
-    Ok((!edits.is_empty()).then(|| {
-        Repair::new(
-            format!(
-                "placed {} of device code after everything else, since relocations reach only {}{how}",
-                size(device),
-                size(REACH)
-            ),
-            json!({ "device_bytes": device }),
-            edits,
-            LastingFix::everywhere(fix),
-        )
-        .resting_on(overflows)
-    }))
+    let (code, reach) = (size(device), size(REACH));
+    let summary = format!("placed {code} of device code after everything else, since relocations reach only {reach}");
+    let repair = Repair::new(summary, json!({ "device_bytes": device }), vec![change], lasting_fix(link));
+    Ok(Some(repair.resting_on(overflows)))
 }
 
-/// It comes first on the line: GNU ld inserts only into a script that it reads later.
-fn by_script<'a>(link: &Resolution) -> Vec<Edit<'a>> {
-    let has_own_script = link.line.entries.iter().any(|entry| matches!(entry.item, Item::Script(_)));
-    // GNU ld's default script sets `_end` after `.bss`, and that must stay within reach too.
-    let (start, next, place) = match link.line.flavor {
-        Flavor::Bfd if !has_own_script => ("ABSOLUTE(_end)", "MAX(ABSOLUTE(.), ABSOLUTE(_end))", "BEFORE .comment"),
-        _ => ("ABSOLUTE(.)", "ABSOLUTE(.)", "AFTER .bss"),
+/// gold and mold read no such script, so their users have to change the linker.
+fn lasting_fix(link: &Resolution) -> LastingFix {
+    let (flavor, switch) = match link.line.flavor {
+        Flavor::Gold | Flavor::Mold => (Flavor::Bfd, "-fuse-ld=bfd "),
+        flavor => (flavor, ""),
     };
-    let script = SCRIPT.replace("START", start).replace("NEXT", next).replace("PLACE", place);
-    vec![Edit::insert(
-        0,
-        vec!["-T".into(), Arg::Made(Artifact::written("the linker script", SCRIPT_NAME, script.into()))],
-    )]
-}
-
-fn by_section_order<'a>(link: &Resolution) -> Vec<Edit<'a>> {
-    let is_movable = link.line.options.shared
-        || link.line.uses(&[LdOption::Pie, LdOption::NoPie]).last().is_some_and(|word| word.option == LdOption::Pie);
-    let base = if is_movable { "" } else { "=0x200000 " };
-    vec![Edit::insert(link.line.args.len(), vec![format!("--section-order={base}{SECTION_ORDER}").into()])]
-}
-
-/// gold has no `INSERT`, but puts sections that are marked as large into a last segment.
-fn by_large_flag<'a>(link: &Resolution<'a>) -> Vec<Edit<'a>> {
-    let can_be_copied = |object: &&InputFile| {
-        let input = &link.inputs.files[object.input];
-        !input.from_script
-            && !input.file.is_artifact()
-            && (object.source.member.is_none() || object.source.own_path().is_none())
-    };
-    let is_small = |section: &Section| section.header.sh_flags.get(LE) & SHF_X86_64_LARGE == 0;
-    let mut patches: BTreeMap<usize, Vec<_>> = BTreeMap::new();
-    for object in
-        link.objects().map(|(_, object)| object).filter(can_be_copied).filter(|_| link.target() == Target::X86_64)
-    {
-        for Section { header, .. } in object.elf.sections().filter(is_device_code).filter(is_small) {
-            let large = patch::field(object.elf, &header.sh_flags, header.sh_flags.get(LE) | SHF_X86_64_LARGE);
-            patches.entry(object.input).or_default().extend(patch::in_file(object.source, [large]));
-        }
-    }
-    let edit = |(input, patches): (usize, _)| {
-        let input = &link.inputs.files[input];
-        Edit {
-            range: link.line.entries[input.entry].span.clone(),
-            with: vec![Arg::Made(Artifact::patched(input.file, patches))],
-        }
-    };
-    patches.into_iter().map(edit).collect()
+    let (name, text) = device_code_script(&link.line, flavor);
+    LastingFix::everywhere(&format!(
+        "save `{text}` as {name}, and link with `{switch}-Wl,-T,{name}`, ahead of any script of your own"
+    ))
 }
 
 /// For a link that fails all the same.
@@ -190,9 +123,14 @@ mod tests {
     fn mold_gets_a_base_address_for_a_fixed_program() {
         let machine = FakeMachine::default().linker(Flavor::Mold).file("a.o", Binary::object());
         let has_base = |line| {
-            machine.with_context(line, |context| {
-            matches!(&by_section_order(context.link)[0].with[0], Arg::Text(option) if option.as_bytes().starts_with(b"--section-order==0x"))
-        })
+            let placed = machine.repaired(
+                |context| {
+                    let changes = Vec::from_iter(Change::place_device_code_last(context.link));
+                    Ok(Some(Repair::new(String::new(), json!({}), changes, LastingFix::everywhere(""))))
+                },
+                line,
+            );
+            placed.unwrap().contains("--section-order==0x")
         };
         assert_eq!(["a.o", "-pie a.o", "-shared a.o"].map(has_base), [true, false, false]);
     }

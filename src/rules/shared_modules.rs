@@ -1,6 +1,5 @@
 //! `shared-modules`: registration faults among shared libraries.
 
-use super::device_link::front;
 use super::{Proposal, Rule};
 use crate::base::Diagnostic;
 use crate::base::text::{brief_list, prefixed, show};
@@ -8,7 +7,8 @@ use crate::device::registration::{self, Fault, Ids, LinkedFile, module_name};
 use crate::device::{objects, router};
 use crate::facts::Context;
 use crate::facts::survey::is_defined_in_output;
-use crate::plan::{Arg, Artifact, Edit, Finding, LastingFix, Repair, Step};
+use crate::plan::change::front;
+use crate::plan::{Artifact, Change, Finding, LastingFix, Repair, Step};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -64,10 +64,14 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         Step::Run { purpose: "compile the router".into(), command: compiler.into_iter().chain(command).collect() },
     ];
     let prediction = Some(objects::outline(link.target().machine(), &functions, &router::IMPORTS)?);
-    let mut added = vec![Arg::Made(Artifact { prediction, ..Artifact::new("the router", "router.o", steps) })];
-    added.extend(link.definer(b"dlopen").is_none().then(|| "-ldl".into()));
+    let router = Artifact { prediction, ..Artifact::new("the router", "router.o", steps) };
+    let mut changes = vec![Change::add_objects(link, front(link), vec![router])];
+    if link.definer(b"dlopen").is_none() {
+        changes.push(Change::add_system_library(link, "dl", front(link)));
+    }
     if !link.line.options.shared {
-        added.extend(functions.iter().map(|name| prefixed("--export-dynamic-symbol=", name).into()));
+        let exports = functions.iter().map(|name| prefixed("--export-dynamic-symbol=", name));
+        changes.push(Change::add_options(link, exports.collect()));
     }
 
     let libraries: Vec<_> = libraries.into_iter().map(|index| label(context, index)).collect();
@@ -80,7 +84,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
                 brief_list(&modules)
             ),
             json!({ "libraries": libraries, "modules": modules }),
-            vec![Edit::insert(front(link).0, added)],
+            changes,
             LastingFix::new(
                 format!("add `target_link_options(<target> PRIVATE LINKER:-Bsymbolic-functions)` for each of {names}"),
                 format!("append `\"-Wl,-Bsymbolic-functions\"` to the linkopts of each of {names}"),

@@ -8,12 +8,11 @@ use crate::device::fatbin::{Fatbin, Kind};
 use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in, module_ids};
 use crate::device::shrink::{Policy, loaded_on};
 use crate::device::symbols::DeviceSymbols;
-use crate::device::traits::Trait;
 use crate::device::{Module, libraries};
 use crate::facts::Context;
 use crate::facts::survey::DeviceLink;
 use crate::formats::File;
-use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair, Shrinking};
+use crate::plan::{Artifact, Change, LastingFix, Repair, Shrinking};
 use crate::resolve::InputFile;
 use foldhash::HashSet;
 use serde_json::json;
@@ -55,17 +54,14 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let shrinkings: BTreeMap<_, _> =
         by_file.iter().filter_map(|(&index, objects)| Some((index, shrinking(objects, &policy, &linked)?))).collect();
 
-    let (mut edits, mut names) = (Vec::new(), Vec::new());
+    let (mut changes, mut names) = (Vec::new(), Vec::new());
     for (index, input) in link.inputs.files.iter().enumerate().filter(|(_, input)| !input.from_script) {
         let Some(shrinking) = shrinkings.get(&mentions[index].unwrap_or(index)) else { continue };
-        let span = link.line.entries[input.entry].span.clone();
-        // The archive stays behind its copy, in case the linker wants a member that the model did not foresee.
-        let stays = is_archive(input.file) && !input.state.whole_archive;
-        let range = if stays { span.start..span.start } else { span };
-        edits.push(Edit { range, with: vec![Arg::Made(Artifact::shrunk(input.file, shrinking.clone()))] });
+        let copy = Artifact::shrunk(input.file, shrinking.clone());
+        changes.push(Change::shrink_file(link, input, copy, !policy.gpus.is_empty()));
         names.extend(mentions[index].is_none_or(|first| first == index).then(|| input.file.label()));
     }
-    Ok((!edits.is_empty()).then(|| describe(&policy, names, edits)))
+    Ok((!changes.is_empty()).then(|| describe(&policy, names, changes)))
 }
 
 fn is_archive(file: &File) -> bool {
@@ -136,7 +132,7 @@ fn check_gpus(context: &Context, gpus: &[Arch], linked: &HashSet<&[u8]>) -> Resu
     Ok(())
 }
 
-fn describe<'a>(policy: &Policy, files: Vec<String>, edits: Vec<Edit<'a>>) -> Repair<'a> {
+fn describe<'a>(policy: &Policy, files: Vec<String>, changes: Vec<Change<'a>>) -> Repair<'a> {
     let actions = [
         policy.compress.then(|| "compressed".to_owned()),
         (!policy.gpus.is_empty()).then(|| format!("kept for {} only", list(&policy.gpus))),
@@ -148,14 +144,13 @@ fn describe<'a>(policy: &Policy, files: Vec<String>, edits: Vec<Edit<'a>>) -> Re
     Repair::new(
         format!("the device code of {} is {}", brief_list(&files), actions.join(" and ")),
         json!({ "files": files, "architectures": policy.gpus.iter().map(Arch::to_string).collect::<Vec<_>>(), "compressed": policy.compress }),
-        edits,
+        changes,
         LastingFix::new(
             format!("keep the setting, or compile and device-link with {flags} (CMAKE_CUDA_FLAGS)"),
             format!("keep the setting, or compile and device-link with {flags} (copts)"),
             format!("keep the setting, or compile and device-link with {flags} (NVCCFLAGS)"),
         ),
     )
-    .changing(if policy.gpus.is_empty() { &[] } else { &[Trait::Kernels, Trait::Modules] })
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ use crate::base::Diagnostic;
 use crate::base::text::demangle;
 use crate::base::version::leading_number;
 use crate::facts::Context;
-use crate::facts::needs::definitions;
 use crate::formats::{File, Store};
 use crate::plan::Finding;
 use foldhash::{HashMap, HashSet};
@@ -72,7 +71,7 @@ fn mismatches<'a>(wanted: &[&'a [u8]], files: impl Iterator<Item = &'a File>, st
     }
     let (mut met, mut candidates) = (HashSet::default(), Vec::new());
     for library in files.filter(|_| !by_names.is_empty()) {
-        for defined in definitions(library, store) {
+        for defined in library.definitions(store) {
             for &wanted in leading_names(defined).and_then(|names| by_names.get(names)).into_iter().flatten() {
                 if wanted == defined {
                     met.insert(wanted);

@@ -7,16 +7,13 @@ use super::{Proposal, Rule};
 use crate::base::Diagnostic;
 use crate::base::text::{brief_list, demangle, quote, unicode};
 use crate::device::libraries::{self, CudaLibrary};
-use crate::device::traits::Trait;
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
-use crate::facts::needs::definitions;
-use crate::facts::placement::{args, under};
 use crate::facts::supply::is_archive;
 use crate::formats::tables::{self, Definition};
 use crate::formats::{Archive, Elf, File, patch};
-use crate::plan::{Arg, Artifact, Edit, Repair};
-use crate::resolve::{Input, InputFile, Process, Resolution, Strength};
+use crate::plan::{Change, Repair};
+use crate::resolve::{InputFile, Process, Resolution, Strength};
 use object::LittleEndian as LE;
 use object::elf::{EM_AARCH64, EM_X86_64, STB_GLOBAL};
 use serde_json::json;
@@ -98,7 +95,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         return Ok(None);
     };
     let mut fallbacks = fallbacks(link);
-    let offered = if fallbacks.is_empty() { Vec::new() } else { definitions(runtime.file, link.store) };
+    let offered = if fallbacks.is_empty() { Vec::new() } else { runtime.file.definitions(link.store) };
     fallbacks.retain(|fallback| offered.contains(&fallback.name));
     let Some(first) = fallbacks.first() else {
         return Ok(None);
@@ -107,9 +104,14 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let (library, holder) = (runtime.file.label(), first.object.source.label());
     let fault =
         format!("weak fallbacks in {holder}, which only return an error, would replace {}", brief_list(names()));
-    let (edits, action) = match is_archive(runtime.file) {
-        true => (take_whole(link, runtime), format!("took all of {library}")),
-        false => (undefine(link, &fallbacks), format!("bound the calls to {library}")),
+    let (changes, action) = if is_archive(runtime.file) {
+        // Once the runtime's definitions are in the link, they beat weak ones.
+        let symbols: Vec<_> = fallbacks.iter().map(|fallback| fallback.name).collect();
+        let change = Change::take_whole(link, runtime, &symbols);
+        let is_possible = !runtime.state.whole_archive && change.harm(link).is_none();
+        (is_possible.then(|| vec![change]), format!("took all of {library}"))
+    } else {
+        (undefine(link, &fallbacks), format!("bound the calls to {library}"))
     };
     let archive = if is_archive(runtime.file) {
         runtime.file.name().into()
@@ -122,21 +124,15 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     Ok(Some(Repair::new(
         format!("{action}: {fault}"),
         json!({ "library": unicode(runtime.file.name()), "symbols": Vec::from_iter(names()), "defined_in": holder }),
-        edits.ok_or_else(|| Diagnostic::warning(&fault).help(&advice))?,
+        changes.ok_or_else(|| Diagnostic::warning(&fault).help(&advice))?,
         advice::replace(&spelling, &LinkItems::flags(flags)),
-    ).changing(&[Trait::Exports])))
-}
-
-/// Once the runtime's definitions are in the link, they beat weak ones.
-fn take_whole<'a>(link: &Resolution, runtime: &Input) -> Option<Vec<Edit<'a>>> {
-    let range = link.line.entries[runtime.entry].span.clone();
-    let with = args(under(&["--whole-archive"], link.line.args[range.clone()].to_vec()));
-    (!runtime.from_script && !runtime.state.whole_archive).then(|| vec![Edit { range, with }])
+    )))
 }
 
 /// Turns each fallback into a reference, in a copy of its file.
-fn undefine<'a>(link: &Resolution<'a>, fallbacks: &[Fallback<'a>]) -> Option<Vec<Edit<'a>>> {
-    let mut edits = Vec::new();
+fn undefine<'a>(link: &Resolution<'a>, fallbacks: &[Fallback<'a>]) -> Option<Vec<Change<'a>>> {
+    let mut changes = Vec::new();
+    let symbols: Vec<_> = fallbacks.iter().map(|fallback| fallback.name).collect();
     for input in &link.inputs.files {
         let mut patches = Vec::new();
         for Fallback { name, object } in fallbacks.iter().filter(|fallback| fallback.object.source.file.is(input.file))
@@ -149,11 +145,10 @@ fn undefine<'a>(link: &Resolution<'a>, fallbacks: &[Fallback<'a>]) -> Option<Vec
             patches.extend(patch::in_file(object.source, undefined));
         }
         if !patches.is_empty() {
-            let with = vec![Arg::Made(Artifact::patched(input.file, patches))];
-            edits.push(Edit { range: link.line.entries[input.entry].span.clone(), with });
+            changes.push(Change::undefine(link, input, patches, &symbols));
         }
     }
-    Some(edits)
+    Some(changes)
 }
 
 /// Finds the fallbacks that have won in the first file of `process`, unless it is stripped.

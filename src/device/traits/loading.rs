@@ -3,15 +3,14 @@
 use crate::base::text::{brief_list, demangle, is_among, os, show};
 use crate::device::libraries::REGISTER_PREFIX;
 use crate::formats::Elf;
-use crate::formats::tables::{binds_now, has_flag, versioned_exports};
+use crate::formats::tables::{binds_now, has_flag, is_symbolic, versioned_exports};
 use foldhash::{HashMap, HashSet};
 use object::elf;
 
 /// A linker exports these or not, as the shared libraries of the link happen to mention them.
 const LINKERS_OWN: &str = "_end _edata _etext __bss_start __bss_start__ __bss_end__ _bss_end__ __end__ _init _fini";
 
-const FLAGS: [(u32, u32, &str); 6] = [
-    (elf::DT_FLAGS, elf::DF_SYMBOLIC, "-Bsymbolic"),
+const FLAGS: [(u32, u32, &str); 5] = [
     (elf::DT_FLAGS_1, elf::DF_1_NODELETE, "-z nodelete"),
     (elf::DT_FLAGS_1, elf::DF_1_NOOPEN, "-z nodlopen"),
     (elf::DT_FLAGS_1, elf::DF_1_NODEFLIB, "-z nodefaultlib"),
@@ -90,6 +89,9 @@ pub(super) fn run_path(before: Elf, after: Elf) -> Vec<String> {
 pub(super) fn flags(before: Elf, after: Elf) -> Vec<String> {
     let lost = FLAGS.iter().filter(|&&(tag, flag, _)| has_flag(before, tag, flag) && !has_flag(after, tag, flag));
     let mut lost: Vec<_> = lost.map(|(_, _, option)| format!("the effect of {option}")).collect();
+    if is_symbolic(before) && !is_symbolic(after) {
+        lost.push("the effect of -Bsymbolic".into());
+    }
     if binds_now(before) && !binds_now(after) {
         lost.push("BIND_NOW".into());
     }

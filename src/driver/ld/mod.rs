@@ -6,12 +6,14 @@ use super::call::{Call, Next, see_through};
 use super::{sniff, steer};
 use crate::base::Diagnostic;
 use crate::base::settings::{Settings, WORK, variable};
+use crate::base::text::show;
 use crate::cmdline::LinkLine;
 use crate::execute::{self, Builder};
 use crate::facts::{Context, Machine};
 use crate::formats::Store;
 use crate::host::Tool;
 use crate::host::scratch::Scratch;
+use crate::plan::change::Breach;
 use crate::plan::{Observations, PassReason, Plan};
 use crate::report::{self, dry_run};
 use crate::resolve::{Linker, Resolution};
@@ -22,6 +24,7 @@ use foldhash::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::rc::Rc;
 
 /// Stands in for the linker `tool`. Returns only if that is not run.
 pub(super) fn run(tool: &Tool, args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
@@ -48,6 +51,7 @@ pub(super) fn run(tool: &Tool, args: Vec<OsString>, settings: &Settings) -> Resu
         settings,
         rules,
         inputs: Vec::new(),
+        before: None,
     };
     see_through(&link, Builder::new(settings, scratch))
 }
@@ -68,6 +72,13 @@ fn outer_work(settings: &Settings) -> Option<PathBuf> {
     if settings.dry_run { variable(WORK).map(PathBuf::from) } else { None }
 }
 
+/// Why the latest rewrite of `plan` is not made.
+fn harmful(plan: &Plan, breach: &Breach) -> Diagnostic {
+    Diagnostic::error(format!("{} is not mended, because that would {breach}", show(&plan.output)))
+        .details(plan.rewrites.last().map(|rewrite| format!("withdrawn: {}: {}", rewrite.rule, rewrite.summary)))
+        .help("if that is what you want, make the change in the build itself")
+}
+
 /// A link that may involve CUDA.
 #[derive(Clone)]
 struct Link<'a> {
@@ -82,6 +93,8 @@ struct Link<'a> {
     rules: Vec<&'static Rule>,
     /// The files of the line as given.
     inputs: Vec<PathBuf>,
+    /// The link before the latest repair.
+    before: Option<Rc<Resolution<'a>>>,
 }
 
 impl<'a> Call<'a> for Link<'a> {
@@ -102,6 +115,9 @@ impl<'a> Call<'a> for Link<'a> {
             // A warning comes before the link, which may never end.
             .map_err(|limit| Diagnostic::warning(format!("{limit}; the link runs unchanged")))?;
         tracing::debug!(flavor = ?link.line.flavor, inputs = link.inputs.files.len(), taken = link.units.len(), "resolved");
+        if let Some(before) = self.before.take() {
+            plan.duties.check(&before, &link).map_err(|breach| harmful(plan, &breach))?;
+        }
         let context = Context::new(&link, self.machine, self.settings, seen).rewritten(&self.line.args, line);
         if plan.rewrites.is_empty() {
             self.inputs = link.inputs.files.iter().map(|input| input.file.path.clone()).collect();
@@ -117,9 +133,11 @@ impl<'a> Call<'a> for Link<'a> {
             _ => self.complete(&context, plan, matches!(next, Next::Ask(_))),
         }
         drop(context);
-        if matches!(next, Next::Done) {
+        match next {
+            Next::Repair(..) => self.before = Some(Rc::new(link)),
             // Freeing a large symbol table takes time, and the process ends soon.
-            std::mem::forget(link);
+            Next::Done => std::mem::forget(link),
+            _ => {}
         }
         Ok(next)
     }

@@ -19,7 +19,7 @@ use crate::cmdline::{Flavor, LinkLine};
 use crate::device::libraries;
 use crate::formats::{File, Store};
 use crate::host::Target;
-use crate::plan::{Arg, Finding, Observations, Repair};
+use crate::plan::{Change, Finding, Observations, Repair};
 use crate::resolve::{Linker, Resolution};
 use crate::toolkit::Toolkit;
 use crate::toolkit::discovery::{FROM_LINE, LibraryFile};
@@ -97,15 +97,20 @@ impl FakeMachine {
         test(&Context::new(&link, self, &Default::default(), &Observations::default()))
     }
 
-    /// `line` after one repair, with `<artifact>` for each file to be made; `None` if there is no repair.
+    /// `line` after one repair, with `<artifact>` for each file to be made, or the harm that it would do.
+    /// `None` if there is no repair.
     pub(crate) fn repaired(&self, propose: Propose, line: &str) -> Option<String> {
         self.with_context(line, |context| {
-            let mut edits = propose(context).expect("the rule gave up")?.edits;
-            edits.sort_by_key(|edit| (edit.range.start, edit.range.end));
+            let changes = propose(context).expect("the rule gave up")?.changes;
+            let harm = changes.iter().find_map(|change| change.harm(context.link));
+            if let Some(harm) = harm {
+                return Some(format!("it would {harm}"));
+            }
+            let (mut edits, _) = Change::spell(changes, |_| Ok::<_, ()>("<artifact>".into())).ok()?;
+            edits.sort_by_key(|(range, _)| (range.start, range.end));
             let mut args: Vec<_> = context.link.line.args.iter().map(show).collect();
-            for edit in edits.into_iter().rev() {
-                let text = |arg: &Arg| if let Arg::Text(text) = arg { show(text) } else { "<artifact>".into() };
-                args.splice(edit.range, edit.with.iter().map(text));
+            for (range, words) in edits.into_iter().rev() {
+                args.splice(range, words.iter().map(show));
             }
             Some(args.join(" "))
         })

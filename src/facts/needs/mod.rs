@@ -6,8 +6,9 @@ use crate::base::text::{base_name, demangle, path};
 use crate::cmdline::{Name, is_system_input};
 use crate::device::libraries::{self, CudaLibrary, is_cuda_symbol, is_registration_symbol};
 use crate::device::module::WRAPPERS;
-use crate::formats::{Contents, File, Source, Store};
+use crate::formats::{File, Source, Store};
 use crate::plan::Premise;
+use crate::plan::change::Keep;
 use crate::resolve::{InputFile, Library, Resolution, Strength};
 use foldhash::HashMap;
 use serde_json::{Value, json};
@@ -40,6 +41,11 @@ impl Need<'_> {
     /// What a repair or a finding about it rests on.
     pub(crate) fn premise(&self) -> Premise {
         if self.is_certain { Premise::Certain } else { Premise::Needed(self.symbol.into()) }
+    }
+
+    /// `--as-needed` drops a library that only another shared library uses.
+    pub(crate) fn keep(&self) -> Keep {
+        if self.of_library { Keep::Always } else { Keep::AsTheLineSays }
     }
 
     /// The CUDA library that the user belongs to.
@@ -227,21 +233,10 @@ impl<'n, 'a> Wanted<'n, 'a> {
         if self.0.is_empty() {
             return None;
         }
-        let met = definitions(file, store).into_iter().filter_map(|name| self.0.get(name).copied());
+        let met = file.definitions(store).into_iter().filter_map(|name| self.0.get(name).copied());
         // A public name makes the better evidence.
         met.max_by_key(|need| {
             (need.is_certain, need.entry, is_cuda_symbol(need.symbol), std::cmp::Reverse(need.symbol))
         })
-    }
-}
-
-/// The symbols that `file` offers to a link.
-pub(crate) fn definitions<'a>(file: &'a File, store: &'a Store) -> Vec<&'a [u8]> {
-    match file.contents() {
-        Contents::Archive(archive) => archive.definitions(store).iter().map(|&(name, _)| name).collect(),
-        Contents::Shared(elf) | Contents::Object(elf) => {
-            elf.symbols().filter(|symbol| symbol.is_defined() && !symbol.versioned).map(|symbol| symbol.name).collect()
-        }
-        Contents::Other => Vec::new(),
     }
 }

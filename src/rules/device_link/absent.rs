@@ -7,11 +7,11 @@ use crate::device::module::is_device_runtime;
 use crate::device::registration::module_name;
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
-use crate::facts::placement::{args, input_args, member_args};
 use crate::facts::supply::Kinds;
 use crate::facts::survey::spare_modules;
 use crate::formats::{Archive, File, Source};
-use crate::plan::{Edit, LastingFix, Repair};
+use crate::plan::change::Keep;
+use crate::plan::{Change, LastingFix, Repair};
 use foldhash::HashMap;
 use serde_json::json;
 use std::cell::LazyCell;
@@ -33,9 +33,9 @@ pub(super) fn supply<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
         if absent.is_empty() {
             return None;
         }
-        let (entry, state) = link.line.after(link.inputs.files[existing.unit.input].entry);
+        let entry = link.inputs.files[existing.unit.input].entry;
         let label = existing.unit.source.label();
-        let (summary, evidence, with, lasting_fix) = if absent.iter().all(|id| spare.contains_key(id)) {
+        let (summary, evidence, change, lasting_fix) = if absent.iter().all(|id| spare.contains_key(id)) {
             let mut sources: Vec<_> = absent.iter().map(|id| spare[id]).collect();
             sources.sort_by_key(Source::place);
             sources.dedup_by(|a, b| a.is(b));
@@ -46,7 +46,7 @@ pub(super) fn supply<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
                     brief_list(&labels)
                 ),
                 json!({ "device_link": label, "members": labels }),
-                member_args(&sources),
+                Change::take_members_after(link, entry, &sources),
                 LastingFix::new(
                     "let CMake do the device link (CUDA_RESOLVE_DEVICE_SYMBOLS), and link each module once",
                     "make the device link depend on its modules, with alwayslink = True",
@@ -59,11 +59,11 @@ pub(super) fn supply<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
             (
                 format!("added {}: the device link covers {}", archive.label(), module_name(id)),
                 json!({ "device_link": label, "library": unicode(archive.name()) }),
-                args(input_args(archive, state.state, false)),
+                Change::add_library(link, archive, entry, Keep::AsTheLineSays),
                 advice::append(context, &LinkItems::of(context, &[archive]), None),
             )
         };
-        Some(Repair::new(summary, evidence, vec![Edit::insert(entry, with)], lasting_fix))
+        Some(Repair::new(summary, evidence, vec![change], lasting_fix))
     })
 }
 

@@ -1,7 +1,6 @@
 //! Deferred device links: a final device link takes over the modules of libraries that cudald has
 //! given device links of their own.
 
-use super::front;
 use crate::base::text::{brief_list, count};
 use crate::device::Module;
 use crate::device::claims::{self, Claim};
@@ -9,7 +8,8 @@ use crate::device::registration::module_name;
 use crate::facts::Context;
 use crate::facts::survey::Survey;
 use crate::formats::Source;
-use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair};
+use crate::plan::change::front;
+use crate::plan::{Artifact, Change, LastingFix, Repair};
 use crate::resolve::{Library, Resolution};
 use foldhash::HashSet;
 use serde_json::json;
@@ -74,7 +74,7 @@ pub(super) fn repair<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
             "libraries": libraries,
             "claimed": claims.iter().map(|claim| module_name(claim.id)).collect::<Vec<_>>(),
         }),
-        vec![Edit::insert(front(link).0, vec![Arg::Made(Artifact::written("the claims", "claims.o", object))])],
+        vec![Change::add_objects(link, front(link), vec![Artifact::written("the claims", "claims.o", object)])],
         LastingFix::everywhere(&setting),
     ))
 }

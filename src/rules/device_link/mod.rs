@@ -8,25 +8,18 @@ pub(crate) mod job;
 mod lasting;
 mod position;
 mod prebuilt;
-mod removal;
 mod select;
 mod targets;
 #[cfg(test)]
 mod tests;
 
-pub(super) use removal::remove_object;
-
 use super::{Proposal, Rule, resting_on};
 use crate::base::text::{brief_list, count, list, unicode};
 use crate::base::{Arch, Diagnostic};
-use crate::cmdline::Entry;
 use crate::device::Module;
-use crate::device::module::MODULE_IDS;
 use crate::facts::Context;
 use crate::facts::survey::DeviceLink;
-use crate::formats::{Contents, File};
-use crate::plan::{Arg, Artifact, DeviceJob, Edit, Repair};
-use crate::resolve::Resolution;
+use crate::plan::{Change, DeviceJob, Repair};
 use select::{Selection, without_modules};
 use serde_json::json;
 
@@ -80,13 +73,6 @@ fn by_name<'a>(modules: &[Module<'a>]) -> Vec<Module<'a>> {
     modules
 }
 
-/// GNU ld and gold need a device link before the archives that hold its modules.
-pub(super) fn front<'l>(link: &'l Resolution) -> (usize, &'l Entry) {
-    let is_plain = |file: &File| matches!(file.contents(), Contents::Object(elf) if elf.section(MODULE_IDS).is_none());
-    let first = link.inputs.files.iter().find(|input| input.lazy || !is_plain(input.file));
-    link.line.before(first.map_or(0, |input| input.entry))
-}
-
 fn inject<'a>(
     context: &Context<'a, '_>,
     selection: &Selection<'a>,
@@ -97,7 +83,7 @@ fn inject<'a>(
     let replaced = || selection.replaced.iter().map(|(existing, _)| existing);
     let (alone, merged): (Vec<_>, Vec<_>) = replaced().partition(|it| without_modules(it).is_some());
     let [alone, merged] = [alone, merged].map(|all| all.into_iter().map(|it| &it.unit).collect::<Vec<_>>());
-    let mut edits = remove_object(link, &alone, &merged)?;
+    let removal = Change::leave_out(link, &alone, &merged)?;
 
     let labels = |modules: &[Module]| by_name(modules).iter().map(Module::label).collect::<Vec<_>>();
     let reasons = selection.replaced.iter().map(|(it, why)| format!("{}, which {why}", it.unit.source.label()));
@@ -118,7 +104,6 @@ fn inject<'a>(
     });
     let lasting_fix =
         lasting::device_links(context, &jobs, &replaced().map(|old| old.unit.source.label()).collect::<Vec<_>>());
-    let artifacts = jobs.into_iter().map(|job| Arg::Made(Artifact::device_link(job)));
-    edits.push(Edit::insert(front(link).0, artifacts.collect()));
-    Ok(Repair::new(parts.join("; "), evidence, edits, lasting_fix).with_warning(prebuilt::note(&selection.modules)))
+    let changes = vec![removal, Change::add_device_links(link, jobs)];
+    Ok(Repair::new(parts.join("; "), evidence, changes, lasting_fix).with_warning(prebuilt::note(&selection.modules)))
 }

@@ -6,10 +6,10 @@ use crate::device::Module;
 use crate::device::libraries::{self, is_registration_symbol};
 use crate::device::module::module_ids;
 use crate::facts::Context;
-use crate::facts::placement::{args, input_args};
 use crate::facts::supply::Kinds;
 use crate::formats::Archive;
-use crate::plan::{Edit, LastingFix, Repair};
+use crate::plan::change::front;
+use crate::plan::{Change, LastingFix, Repair};
 use crate::rules::Proposal;
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -58,11 +58,10 @@ pub(super) fn match_runtime<'a>(context: &Context<'a, '_>, modules: &[Module<'a>
         None => context.suppliers(runtime, Kinds::Static, None).next(),
     };
     let archive = archive.ok_or_else(|| impossible("no libcudart_static.a is found".into()))?;
-    let (at, entry) = super::front(context.link);
     Ok(Some(Repair::new(
         format!("added {}: the device link for {library} must use the static runtime", archive.label()),
         json!({ "library": unicode(archive.name()), "needed_by": library }),
-        vec![Edit::insert(at, args(input_args(archive, entry.state, false)))],
+        vec![Change::add_library_before(context.link, archive, front(context.link))],
         LastingFix::new(
             "set CUDA_RESOLVE_DEVICE_SYMBOLS on the shared library",
             "give the shared library a device link of its own",

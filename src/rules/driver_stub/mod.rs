@@ -13,11 +13,10 @@ use crate::cmdline::{Item, Name};
 use crate::device::libraries::{self, LIBRARIES};
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
-use crate::facts::needs::{Need, Wanted, definitions};
-use crate::facts::placement::{after_user, args, input_args};
+use crate::facts::needs::{Need, Wanted};
 use crate::facts::supply::Kinds;
 use crate::formats::File;
-use crate::plan::{Edit, LastingFix, Repair};
+use crate::plan::{Change, LastingFix, Repair};
 use crate::resolve::{Input, Resolution};
 use crate::toolkit::headers::{DRIVER_TYPEDEFS, version_in_typedefs};
 use std::collections::HashSet;
@@ -35,14 +34,14 @@ fn replace_old_driver<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
         let needs = context.needs().iter().filter(|need| libraries::suggest(need.symbol).contains(&driver));
         let needs: Vec<_> = needs.collect();
         let old = context.present(driver).filter(|_| !needs.is_empty())?;
-        let offered: HashSet<_> = definitions(old, link.store).into_iter().collect();
+        let last_user = needs.last()?.entry;
+        let offered: HashSet<_> = old.definitions(link.store).into_iter().collect();
         let lacking = Wanted::new(needs.into_iter().filter(|need| !offered.contains(need.symbol)));
         // A later release drops functions too, and the link must not lose one that it uses.
-        let in_use: Vec<_> = offered.into_iter().filter(|name| link.symbol(name).users.is_some()).collect();
         let serves = |stub: &&'a File| {
             let is_on_line = link.inputs.files.iter().any(|input| input.file.is(stub));
-            let offered = definitions(stub, link.store);
-            in_use.iter().all(|name| offered.contains(name)) && !(is_on_line && is_scripted(link, old))
+            !(is_on_line && is_scripted(link, old))
+                && Change::swap_library(link, old, stub, last_user).harm(link).is_none()
         };
         let stubs = context.suppliers(driver, Kinds::Shared, None);
         let stubs = stubs.filter(|file| file.path.parent().is_some_and(|dir| dir.ends_with("stubs")));
@@ -55,19 +54,9 @@ fn is_scripted(link: &Resolution, file: &File) -> bool {
     link.inputs.files.iter().any(|input| input.file.is(file) && input.from_script)
 }
 
-fn substitute<'a>(context: &Context<'a, '_>, old: &File, stub: &'a File, need: &Need<'a>) -> Option<Repair<'a>> {
+fn substitute<'a>(context: &Context<'a, '_>, old: &'a File, stub: &'a File, need: &Need<'a>) -> Option<Repair<'a>> {
     let link = context.link;
-    let mentions: Vec<_> = link.inputs.files.iter().filter(|input| input.file.is(old)).collect();
-    let edit = |input: &&Input| {
-        let span = link.line.entries[input.entry].span.clone();
-        // Of two libraries with one soname, linkers take the first.
-        let range = if input.from_script { span.start..span.start } else { span };
-        Edit { range, with: args(input_args(stub, input.state, input.from_script)) }
-    };
-    let mut edits: Vec<_> = mentions.iter().map(edit).collect();
-    if edits.is_empty() {
-        edits.push(after_user(link, need.entry, |at| input_args(stub, at.state, false)));
-    }
+    let mention = link.inputs.files.iter().find(|input| input.file.is(old));
     let (old_name, symbol, stubs_dir) = (old.label(), demangle(need.symbol), stub.path.parent()?);
     let version = context.machine.header_near(stubs_dir, DRIVER_TYPEDEFS);
     let version = version.and_then(|typedefs| version_in_typedefs(need.symbol, &typedefs));
@@ -79,8 +68,8 @@ fn substitute<'a>(context: &Context<'a, '_>, old: &File, stub: &'a File, need: &
         Repair::new(
             format!("linked against {} instead of {old_name}, which lacks {symbol}", stub.label()),
             evidence,
-            edits,
-            lasting_fix(context, mentions.first().copied(), stub),
+            vec![Change::swap_library(link, old, stub, need.entry)],
+            lasting_fix(context, mention, stub),
         )
         .with_warning(Some(
             Diagnostic::warning(format!("{} will not run on the driver {old_name}", show(&link.line.options.output)))

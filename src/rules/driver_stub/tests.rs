@@ -20,43 +20,50 @@ fn machine() -> FakeMachine {
         .file("/test/stubs/libcuda.so.1", mock())
         .file("main.o", Binary::object().needs("cuInit"))
         .file("new.o", Binary::object().needs("cuNew"))
-        .file("CMakeFiles/app.dir/main.o", Binary::object())
         .file("app.p/main.o", Binary::object())
 }
 
-fn with_loadable_stub() -> FakeMachine {
+/// Somebody has given the stub its soname.
+fn without_driver() -> FakeMachine {
     machine().file("/cuda/lib/stubs/libcuda.so.1", stub())
+}
+
+fn with_driver() -> FakeMachine {
+    without_driver().file("/usr/lib/libcuda.so.1", mock())
 }
 
 #[test]
 fn only_nvidias_stubs_leave_the_run_path() {
-    let line = "main.o -rpath /a:/cuda/lib/stubs:/test/stubs:/gone/cuda/stubs -rpath /cuda/lib/stubs";
-    assert_eq!(machine().repaired(RULE.repair, line).unwrap(), "main.o -rpath /a:/test/stubs:/gone/cuda/stubs");
+    let line = format!("{STUB} -rpath /a:/cuda/lib/stubs:/test/stubs:/gone/cuda/stubs -rpath /cuda/lib/stubs");
+    let expected = format!("{STUB} -rpath /a:/test/stubs:/gone/cuda/stubs");
+    assert_eq!(without_driver().repaired(RULE.repair, &line).unwrap(), expected);
 }
 
 #[test]
-fn a_directory_that_serves_another_library_stays() {
-    let machine = machine().file("/cuda/lib/stubs/libown.so", Binary::shared("libown.so"));
-    assert_eq!(machine.repaired(RULE.repair, "/cuda/lib/stubs/libown.so -rpath /cuda/lib/stubs"), None);
-}
-
-#[test]
-fn a_run_path_that_the_install_rewrites_stays() {
-    for rest in ["main.o -rpath /cuda/lib/stubs:", "app.p/main.o -rpath /cuda/lib/stubs"] {
-        let line = format!("{STUB} {rest}");
-        assert_eq!(with_loadable_stub().repaired(RULE.repair, &line), None);
-        assert!(with_loadable_stub().reviewed(RULE.review, &line).contains("would load the stub"));
-        assert_eq!(machine().reviewed(RULE.review, &line), "");
+fn a_stub_that_cannot_load_is_not_spoken_of() {
+    let line = format!("{STUB} -rpath /cuda/lib/stubs");
+    let mock_first = format!("{STUB} -rpath /test/stubs:/cuda/lib/stubs");
+    let unused = "app.p/main.o -rpath /cuda/lib/stubs";
+    for (machine, line) in [(machine(), line.as_str()), (with_driver(), &mock_first), (with_driver(), unused)] {
+        assert_eq!((machine.repaired(RULE.repair, line), machine.reviewed(RULE.review, line)), (None, String::new()));
     }
-    let mock_first = format!("{STUB} -rpath /test/stubs:/cuda/lib/stubs:");
-    assert_eq!(with_loadable_stub().reviewed(RULE.review, &mock_first), "");
 }
 
 #[test]
-fn cmakes_other_run_paths_change_only_for_a_stub_that_would_load() {
-    let line = format!("CMakeFiles/app.dir/main.o {STUB} -rpath /cuda/lib/stubs");
-    assert_eq!(machine().repaired(RULE.repair, &line), None);
-    assert!(with_loadable_stub().repaired(RULE.repair, &line).is_some());
+fn a_stub_that_has_to_stay_draws_a_warning() {
+    let with_own = || with_driver().file("/cuda/lib/stubs/libown.so", Binary::shared("libown.so"));
+    let cases = [
+        (without_driver(), "-rpath /cuda/lib/stubs", "without a real libcuda.so.1"),
+        (with_own(), "/cuda/lib/stubs/libown.so -rpath /cuda/lib/stubs", "without a real libown.so"),
+        (with_driver(), "-rpath /cuda/lib/stubs:", "CMake's install"),
+        (with_driver(), "app.p/main.o -rpath /cuda/lib/stubs", "Meson's install"),
+        (with_driver().set("LD_LIBRARY_PATH", "/usr/lib"), "-rpath /cuda/lib/stubs", "only LD_LIBRARY_PATH"),
+    ];
+    for (machine, rest, why) in cases {
+        let line = format!("{STUB} {rest}");
+        assert_eq!(machine.repaired(RULE.repair, &line), None);
+        assert!(machine.reviewed(RULE.review, &line).contains(why), "{why}");
+    }
 }
 
 #[test]
@@ -70,6 +77,6 @@ fn the_stub_replaces_every_mention_of_an_old_driver() {
 
 #[test]
 fn the_environments_run_path_is_overridden() {
-    let machine = machine().set("LD_RUN_PATH", "/cuda/lib/stubs:/other");
-    assert_eq!(machine.repaired(RULE.repair, "main.o").unwrap(), "main.o -rpath /other");
+    let machine = with_driver().set("LD_RUN_PATH", "/cuda/lib/stubs:/other");
+    assert_eq!(machine.repaired(RULE.repair, STUB).unwrap(), format!("{STUB} -rpath /other"));
 }

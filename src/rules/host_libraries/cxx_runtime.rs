@@ -6,11 +6,9 @@ use crate::base::text::{base_name, demangle, os, show, unicode};
 use crate::cmdline::{Item, Name};
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
-use crate::facts::needs::definitions;
-use crate::facts::placement::{args, input_args};
 use crate::formats::tables::versions_defined;
 use crate::formats::{Contents, File};
-use crate::plan::{Edit, Premise, Repair};
+use crate::plan::{Change, Premise, Repair};
 use crate::resolve::Input;
 use crate::rules::Proposal;
 use foldhash::HashSet;
@@ -33,7 +31,7 @@ fn lack<'a>(context: &Context<'a, '_>, older: &'a File, newer: &'a File) -> Opti
         .filter(|(name, state)| state.definition.is_none() && (name.starts_with(b"_Z") || name.starts_with(b"__cxa")));
     let open: Vec<_> = open.filter_map(|(name, state)| Some((name, state.users?.0))).collect();
     open.first()?;
-    let [had, offered] = [older, newer].map(|file| HashSet::from_iter(definitions(file, link.store)));
+    let [had, offered] = [older, newer].map(|file| HashSet::from_iter(file.definitions(link.store)));
     let (name, user) = open.into_iter().filter(|(name, _)| offered.contains(name) && !had.contains(name)).min()?;
     Some(format!("{} needs {}", link.units[user as usize].source.label(), demangle(name)))
 }
@@ -68,15 +66,11 @@ pub(super) fn replace_older<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     }
     let newer_path =
         context.machine.real_path(&newer.path.with_file_name(".")).unwrap_or_default().join(os(base_name(&newer.path)));
-    let replace = |input: &&Input| Edit {
-        range: link.line.entries[input.entry].span.clone(),
-        with: args(input_args(newer, input.state, false)),
-    };
     Ok(Some(
         Repair::new(
             format!("linked {new_name} instead of {old_name}, which is too old: {need}"),
             json!({ "library": unicode(newer.name()), "replaced": unicode(older.name()) }),
-            inputs.iter().map(replace).collect(),
+            vec![Change::swap_library(link, older, newer, first.entry)],
             advice::append(context, &LinkItems::flags([newer_path]), None),
         )
         .resting_on(premise),

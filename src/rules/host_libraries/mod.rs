@@ -11,7 +11,7 @@ use crate::cmdline::Flavor;
 use crate::device::libraries::{self, CudaLibrary};
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
-use crate::plan::{Edit, Finding, Premise, Repair};
+use crate::plan::{Change, Finding, Premise, Repair};
 use crate::resolve::Library;
 use serde_json::json;
 use std::path::PathBuf;
@@ -81,7 +81,7 @@ fn show_system_libraries<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
                 show(soname)
             ),
             json!({ "library": unicode(dir.join(soname)), "linker_dir": unicode(linker_dir) }),
-            vec![Edit::insert(link.line.args.len(), vec!["-rpath-link".into(), dir.into()])],
+            vec![Change::add_options(link, vec!["-rpath-link".into(), dir.into()])],
             advice::append(context, &LinkItems::flags([prefixed("-Wl,-rpath-link,", dir)]), None),
         )
         .resting_on(premise),
@@ -114,7 +114,7 @@ fn excuse_driver<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
                 brief_list(absent())
             ),
             json!({ "library": unicode(driver.file.name()), "not_found": Vec::from_iter(absent()) }),
-            vec![Edit::insert(context.link.line.args.len(), vec!["--allow-shlib-undefined".into()])],
+            vec![Change::add_options(context.link, vec!["--allow-shlib-undefined".into()])],
             advice::append(context, &LinkItems::flags(["-Wl,--allow-shlib-undefined"]), None),
         )
         .resting_on(premise),

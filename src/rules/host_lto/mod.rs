@@ -3,14 +3,13 @@
 
 pub(crate) mod compilers;
 
-use super::device_link::remove_object;
 use super::{Proposal, Rule, resting_on};
 use crate::base::text::brief_list;
 use crate::cmdline::Flavor;
 use crate::device::libraries::is_registration_symbol;
 use crate::facts::Context;
 use crate::formats::{Archive, Elf, Source};
-use crate::plan::{Arg, Artifact, Edit, LastingFix, Premise, Repair};
+use crate::plan::{Artifact, Change, LastingFix, Premise, Repair};
 use crate::resolve::{InputFile, Resolution, Strength};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -28,33 +27,28 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     match premises.into_iter().flatten().find_map(|premise| context.unless_refuted(premise)) {
         Some(premise) => {
             let sources = files.iter().map(|file| (file.input, file.source)).collect();
-            resting_on(premise, compile_early(context, sources, &files))
+            resting_on(premise, compile_early(context, sources))
         }
-        None => compile_early(context, wanted_by_device_code(context), &[]),
+        None => compile_early(context, wanted_by_device_code(context)),
     }
 }
 
-/// Compiles `sources`, each of which comes with its input. `files` are those of them that the link takes now.
-fn compile_early<'a>(
-    context: &Context<'a, '_>,
-    sources: Vec<(usize, Source<'a>)>,
-    files: &[&InputFile<'a>],
-) -> Proposal<'a> {
+/// Compiles `sources`, each of which comes with its input.
+fn compile_early<'a>(context: &Context<'a, '_>, sources: Vec<(usize, Source<'a>)>) -> Proposal<'a> {
     let link = context.link;
     if sources.is_empty() {
         return Ok(None);
     }
-    let mut edits = remove_object(link, files, &[])?;
+    let mut copies = Vec::new();
     for &(input, source) in &sources {
-        let (at, _) = link.line.before(link.inputs.files[input].entry);
         let compiled = Artifact::compiled(source, compilers::command_for(context, &source)?);
-        edits.push(Edit::insert(at, vec![Arg::Made(compiled)]));
+        copies.push((input, source, compiled));
     }
     let labels: Vec<_> = sources.iter().map(|(_, source)| source.label()).collect();
     Ok(Some(Repair::new(
         format!("compiled {} ahead of the link: -flto cannot carry fatbins", brief_list(&labels)),
         json!({ "objects": labels }),
-        edits,
+        vec![Change::replace_objects(link, copies)?],
         LastingFix::new(
             "target_compile_options(<target> PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-lto>)",
             "add -Xcompiler=-fno-lto to the copts of the CUDA rule",

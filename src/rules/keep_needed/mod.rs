@@ -9,12 +9,11 @@ use crate::device::libraries::{exists_for_constructors, is_of_torch, may_exist_f
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
 use crate::facts::needs::Wanted;
-use crate::facts::placement::{args, changed_definitions, input_args, under, with_run_path};
-use crate::plan::{Edit, LastingFix, Repair};
+use crate::facts::placement::with_run_path;
+use crate::plan::change::Keep;
+use crate::plan::{Change, LastingFix, Repair};
 use crate::resolve::{Input, Library, Resolution};
 use serde_json::{Value, json};
-use std::ffi::OsString;
-use std::ops::Range;
 
 pub(super) const RULE: Rule = Rule { repair, ..Rule::named("keep-needed") };
 
@@ -34,9 +33,8 @@ fn for_a_symbol<'a>(context: &Context<'a, '_>, input: &Input<'a>) -> Option<Repa
     let (link, file) = (context.link, input.file);
     let wanted = Wanted::new(context.needs().iter().filter(|need| need.concerns(file, link)));
     let need = wanted.met_by(file, link.store)?;
-    let (range, with) = keeping(context, input);
     // Then repeating it later is the smaller change, which is library-order's to make.
-    if need.entry > input.entry && changed_definitions(link, range, with) > 0 {
+    if need.entry > input.entry && Change::keep_library(link, input).harm(link).is_some() {
         return None;
     }
     let mut repair = keep(context, input, &need.describe(), need.evidence(file), advice::meet(context, need, file));
@@ -44,7 +42,7 @@ fn for_a_symbol<'a>(context: &Context<'a, '_>, input: &Input<'a>) -> Option<Repa
     Some(repair.resting_on(need.premise()))
 }
 
-fn for_constructors<'a>(context: &Context<'a, '_>, input: &Input, library: &Library<'a>) -> Option<Repair<'a>> {
+fn for_constructors<'a>(context: &Context<'a, '_>, input: &Input<'a>, library: &Library<'a>) -> Option<Repair<'a>> {
     let soname = unloaded_registrar(context, library)?;
     let uses_torch = uses_torch(context.link);
     if context.link.line.options.shared && !uses_torch {
@@ -78,22 +76,22 @@ fn unloaded_registrar<'a>(context: &Context<'a, '_>, library: &Library<'a>) -> O
     reached.find(|soname| exists_for_constructors(soname) && !loaded.contains(soname))
 }
 
-fn keeping(context: &Context, input: &Input) -> (Range<usize>, Vec<OsString>) {
-    let line = &context.link.line;
-    let span = line.entries[input.entry].span.clone();
-    match input.from_script {
-        // The script may name other libraries, which are not to be kept with it.
-        true => (span.end..span.end, input_args(input.file, input.state, true)),
-        false => (span.clone(), under(&["--no-as-needed"], line.args[span].to_vec())),
+fn keep<'a>(
+    context: &Context<'a, '_>,
+    input: &Input<'a>,
+    why: &str,
+    evidence: Value,
+    lasting_fix: LastingFix,
+) -> Repair<'a> {
+    let link = context.link;
+    let mut change = Change::keep_library(link, input);
+    if change.harm(link).is_some() {
+        change = Change::add_library(link, input.file, input.entry, Keep::Always);
     }
-}
-
-fn keep<'a>(context: &Context, input: &Input, why: &str, evidence: Value, lasting_fix: LastingFix) -> Repair<'a> {
-    let (range, with) = keeping(context, input);
     Repair::new(
         format!("kept {}, which --as-needed would drop although {why}", input.file.label()),
         evidence,
-        vec![Edit { range, with: args(with) }],
+        vec![change],
         lasting_fix,
     )
 }

@@ -9,10 +9,9 @@ use crate::facts::Context;
 use crate::facts::advice::cmake_target;
 use crate::facts::needs::Need;
 use crate::formats::{Contents, Elf, Source, patch};
-use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair, Step};
-use crate::resolve::{InputFile, Resolution};
+use crate::plan::{Artifact, Change, LastingFix, Repair, Step};
+use crate::resolve::Resolution;
 use crate::rules::Proposal;
-use crate::rules::device_link::remove_object;
 use crate::rules::resting_on;
 use serde_json::json;
 
@@ -33,17 +32,16 @@ pub(super) fn repair<'a>(context: &Context<'a, '_>, needs: &[&Need<'a>]) -> Prop
 
 fn make_global<'a>(context: &Context<'a, '_>, holders: &[Holder<'_, 'a>]) -> Proposal<'a> {
     let (link, first) = (context.link, &holders[0]);
-    let is_held = |file: &&InputFile| holders.iter().any(|holder| holder.source.is(&file.source));
-    let linked: Vec<_> = link.objects().map(|(_, file)| file).filter(is_held).collect();
-    let mut edits = remove_object(link, &linked, &[]).map_err(|_| explain(first))?;
+    let mut copies = Vec::new();
     for holder in holders {
         let stubs = holder.needs.iter().map(|need| need.symbol);
         let contents = patch::with_global_functions(holder.elf, stubs).ok_or_else(|| explain(holder))?;
         let name = os(base_name(path(holder.source.name())));
         let original = Artifact::extracted(holder.source);
         let copy = Artifact { steps: vec![Step::Write { contents, to: name.into() }], output: name.into(), ..original };
-        edits.push(Edit::insert(link.line.before(link.inputs.files[holder.input].entry).0, vec![Arg::Made(copy)]));
+        copies.push((holder.input, holder.source, copy));
     }
+    let change = Change::replace_objects(link, copies).map_err(|_| explain(first))?;
     let needs = || holders.iter().flat_map(|holder| &holder.needs);
     let kernels: Vec<_> = needs().map(|need| demangle(need.symbol)).collect();
     let objects: Vec<_> = holders.iter().map(|holder| holder.source.label()).collect();
@@ -59,7 +57,7 @@ fn make_global<'a>(context: &Context<'a, '_>, holders: &[Holder<'_, 'a>]) -> Pro
             brief_list(&users)
         ),
         json!({ "kernels": kernels, "objects": objects, "needed_by": users }),
-        edits,
+        vec![change],
         LastingFix::new(
             format!(
                 "add `target_compile_options({target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:{GLOBAL_STUBS}>)` for {compiled}"

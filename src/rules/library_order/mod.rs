@@ -5,17 +5,15 @@ mod tests;
 
 use super::{Proposal, Rule};
 use crate::base::text::list;
-use crate::cmdline::{Entry, Flavor};
+use crate::cmdline::Flavor;
 use crate::device::libraries::{self, LIBRARIES};
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
 use crate::facts::needs::{self, Need, Wanted};
-use crate::facts::placement::{after_user, input_args};
 use crate::formats::{Contents, File};
-use crate::plan::{Arg, Edit, Repair};
+use crate::plan::{Change, Repair};
 use crate::resolve::{Input, Resolution};
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 
 pub(super) const RULE: Rule = Rule { repair, ..Rule::named("library-order") };
 
@@ -45,26 +43,19 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
 
 fn repeat_or_group<'a>(context: &Context<'a, '_>, library: &'a File, need: &Need<'a>) -> Repair<'a> {
     let link = context.link;
-    let mut edit = after_user(link, need.entry, |at| input_args(library, at.state, need.of_library));
+    let mut change = Change::add_library(link, library, need.entry, need.keep());
     let mut summary = format!("repeated {}, which stands too early: {}", library.label(), need.describe());
     let mut lasting_fix = advice::meet(context, need, library);
     let cycle = cycle_through(link, library, need.user.file);
-    if !cycle.is_empty() && leaves_needs(link, &edit, &cycle) {
-        edit = after_user(link, need.entry, |at| grouped(&cycle, at));
+    if !cycle.is_empty() && leaves_needs(link, &change, &cycle) {
+        change = Change::add_group(link, &cycle, need.entry);
         summary = format!("grouped {}, which need each other", list(cycle.iter().map(|file| file.label())));
         lasting_fix = advice::append(context, &LinkItems::group(context, &cycle), None);
     }
     let warning = advice::link_again(context, need.user.file, library).filter(|_| need.of_library);
-    Repair::new(summary, need.evidence(library), vec![edit], lasting_fix)
+    Repair::new(summary, need.evidence(library), vec![change], lasting_fix)
         .with_warning(warning)
         .resting_on(need.premise())
-}
-
-fn grouped(archives: &[&File], at: &Entry) -> Vec<OsString> {
-    let paths = archives.iter().flat_map(|file| input_args(file, at.state, false));
-    // gold refuses a group inside a group.
-    let [open, close] = ["--start-group", "--end-group"].map(|flag| (!at.in_group).then(|| flag.into()));
-    open.into_iter().chain(paths).chain(close).collect()
 }
 
 /// The archives by which `library` leads to `user`, both included; none if it does not.
@@ -96,12 +87,9 @@ fn reached(start: Option<usize>, edges: &[(usize, usize)]) -> BTreeSet<usize> {
     seen
 }
 
-/// Whether one of `archives` would still be needed after `edit`.
-fn leaves_needs<'a>(link: &Resolution<'a>, edit: &Edit, archives: &[&'a File]) -> bool {
-    let mut args = link.line.args.clone();
-    let new = edit.with.iter().filter_map(|arg| if let Arg::Text(text) = arg { Some(text.clone()) } else { None });
-    args.splice(edit.range.clone(), new);
-    link.with_args(args).is_ok_and(|trial| {
+/// Whether one of `archives` would still be needed after `change`.
+fn leaves_needs<'a>(link: &Resolution<'a>, change: &Change<'a>, archives: &[&'a File]) -> bool {
+    change.preview(link).is_some_and(|trial| {
         let needs = needs::find(&trial);
         let wanted = Wanted::new(&needs);
         archives.iter().any(|archive| wanted.met_by(archive, link.store).is_some())

@@ -7,11 +7,12 @@ use crate::cmdline::{Entry, Flavor, Item, is_system_input};
 use crate::device::libraries::{self, CudaLibrary};
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
-use crate::facts::placement::{after_user, input_args, under, with_run_path};
+use crate::facts::placement::with_run_path;
 use crate::facts::supply::Kinds;
 use crate::formats::File;
 use crate::formats::names::split_file_name;
-use crate::plan::Repair;
+use crate::plan::change::Keep;
+use crate::plan::{Change, Repair};
 use crate::resolve::{Hints, Input, Library, Process};
 use serde_json::json;
 
@@ -95,15 +96,12 @@ fn supply<'a>(context: &Context<'a, '_>, dependency: MissingDependency<'a>) -> O
     let is_own = |entry: &Entry| matches!(&entry.item, Item::Input(name) if !is_system_input(name));
     let last = link.line.entries.iter().rposition(is_own)?;
     // A RUNPATH serves only the output's own dependencies, so the library has to become one.
-    let edit = after_user(link, last, |at| match library.is_driver() {
-        true => under(&["--as-needed"], input_args(file, at.state, false)),
-        false => input_args(file, at.state, true),
-    });
+    let change = Change::add_library(link, file, last, if library.is_driver() { Keep::IfUsed } else { Keep::Always });
     let items = if library.is_driver() { LinkItems::of(context, &[file]) } else { LinkItems::kept(context, file) };
     let repair = Repair::new(
         format!("{} needs {}, which is not found; using {}", user.label(), show(os(soname)), file.label()),
         json!({ "wanted": unicode(os(soname)), "library": unicode(file.name()) }),
-        vec![edit],
+        vec![change],
         advice::append(context, &items, None),
     )
     .with_warning(advice::link_again(context, user, file).filter(|_| !library.is_driver()));

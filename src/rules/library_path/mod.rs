@@ -11,12 +11,11 @@ use crate::cmdline::{Item, Name};
 use crate::device::libraries::{self, CudaLibrary, Retired};
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
-use crate::facts::needs::definitions;
 use crate::facts::placement::with_run_path;
 use crate::facts::supply::Kinds;
 use crate::formats::names::split_file_name;
 use crate::formats::{Contents, File};
-use crate::plan::{Edit, Finding, Premise, Repair};
+use crate::plan::{Change, Finding, Premise, Repair};
 use crate::resolve::Library;
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -108,7 +107,7 @@ fn supply<'a>(context: &Context<'a, '_>, input: &Unfound) -> Option<Repair<'a>> 
             return None;
         }
         let flag = prefixed("-L", dir);
-        repair.edits = vec![Edit::insert(line.entries[input.entries[0]].span.start, vec![flag.clone().into()])];
+        repair.changes = vec![Change::search_last(context.link, dir)];
         repair.lasting_fix =
             advice::append(context, &LinkItems::flags([flag]).and(LinkItems::of(context, &[file])), None);
     }
@@ -123,7 +122,7 @@ fn retired(input: &Unfound) -> Option<&'static Retired> {
 fn succeed<'a>(context: &Context<'a, '_>, input: &Unfound) -> Option<Repair<'a>> {
     let retired = retired(input).filter(|_| !input.in_script)?;
     let is_needed =
-        |file: &&'a File| definitions(file, context.link.store).into_iter().any(|name| is_open(context, name));
+        |file: &&'a File| file.definitions(context.link.store).into_iter().any(|name| is_open(context, name));
     let successors = retired.successors.iter().filter_map(|name| libraries::named(name.as_bytes()));
     let suppliers = || successors.clone().map(|library| context.suppliers(library, input.kinds, None));
     let files: Vec<_> = suppliers().filter_map(|mut files| files.find(is_needed)).collect();
@@ -151,23 +150,19 @@ fn is_open(context: &Context, symbol: &[u8]) -> bool {
 fn orphans<'a>(context: &Context<'a, '_>, input: &Unfound, files: &[&'a File]) -> BTreeSet<&'a [u8]> {
     let names = context.link.symbols().map(|(name, _)| name).filter(|name| is_open(context, name));
     let mut orphans: BTreeSet<_> = names.filter(|name| libraries::suggest(name).contains(&input.library)).collect();
-    for name in files.iter().flat_map(|file| definitions(file, context.link.store)) {
+    for name in files.iter().flat_map(|file| file.definitions(context.link.store)) {
         orphans.remove(name);
     }
     orphans
 }
 
 /// Puts `files` in the place of each mention of `input`.
-fn substitute<'a>(context: &Context, input: &Unfound, files: &[&File], summary: String) -> Repair<'a> {
+fn substitute<'a>(context: &Context, input: &Unfound, files: &[&'a File], summary: String) -> Repair<'a> {
     let wanted = prefixed("-l", input.name);
-    let edit = |&entry: &usize| Edit {
-        range: context.link.line.entries[entry].span.clone(),
-        with: files.iter().map(|file| file.path.clone().into()).collect(),
-    };
     Repair::new(
         summary,
         json!({ "wanted": unicode(&wanted), "library": files.first().map(|file| unicode(file.name())) }),
-        input.entries.iter().map(edit).collect(),
+        vec![Change::supply_unfound(context.link, input.entries.iter().map(|&entry| (entry, files.to_vec())))],
         advice::replace(&wanted, &LinkItems::of(context, files)),
     )
 }

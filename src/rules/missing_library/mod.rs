@@ -9,12 +9,12 @@ use crate::base::settings::LibraryForm;
 use crate::base::text::size;
 use crate::cmdline::Item;
 use crate::device::libraries::{self, CudaLibrary, LIBRARIES, suggest};
-use crate::facts::needs::{Need, Wanted, definitions};
-use crate::facts::placement::{after_user, input_args, with_run_path};
+use crate::facts::needs::{Need, Wanted};
+use crate::facts::placement::with_run_path;
 use crate::facts::supply::{Kinds, is_archive};
 use crate::facts::{Context, advice};
 use crate::formats::File;
-use crate::plan::{Edit, Repair};
+use crate::plan::{Change, Repair};
 use crate::resolve::Resolution;
 use crate::toolkit::install::distinct;
 use std::collections::HashSet;
@@ -103,7 +103,7 @@ fn from_cuda<'c, 'a>(
 
 /// Whether `file` defines a symbol that CUDA's libraries need and `other` lacks.
 fn meets_more<'a>(context: &Context<'a, '_>, file: &'a File, other: &'a File) -> bool {
-    let offered: HashSet<_> = definitions(other, context.link.store).into_iter().collect();
+    let offered: HashSet<_> = other.definitions(context.link.store).into_iter().collect();
     let of_cuda_libraries = open_needs(context).filter(|need| need.user_library().is_some());
     let rest = Wanted::new(of_cuda_libraries.filter(|need| !offered.contains(need.symbol)));
     rest.met_by(file, context.link.store).is_some()
@@ -172,11 +172,11 @@ fn kinds<'c, 'a: 'c>(
 
 fn add<'a>(context: &Context<'a, '_>, form: Option<LibraryForm>, file: &'a File, need: &Need<'a>) -> Repair<'a> {
     let link = context.link;
-    let edit = after_user(link, need.entry, |at| input_args(file, at.state, need.of_library));
+    let change = Change::add_library(link, file, need.entry, need.keep());
     let mut summary = format!("added {}: {}", file.label(), need.describe());
     let mut evidence = need.evidence(file);
     let may_be_large = is_archive(file) && file.data().len() as u64 >= LARGE_ADDITION;
-    let bytes = if may_be_large { cost(context, file, edit.range.start) } else { 0 };
+    let bytes = if may_be_large { cost(link, file, &change) } else { 0 };
     if bytes >= LARGE_ADDITION {
         let has_shared_form = libraries::of_file(&file.path).is_some_and(|library| !library.is_always_static());
         let has_choice = has_shared_form && form != Some(LibraryForm::Shared) && !is_fully_static(context);
@@ -184,27 +184,14 @@ fn add<'a>(context: &Context<'a, '_>, form: Option<LibraryForm>, file: &'a File,
         summary += &format!(" (brings in {}{alternative})", size(bytes));
         evidence["bytes_added"] = bytes.into();
     }
-    let repair = Repair::new(
-        summary,
-        evidence,
-        std::iter::once(edit).chain(closing_object(link, file)).collect(),
-        advice::meet(context, need, file),
-    )
-    .with_warning(advice::link_again(context, need.user.file, file).filter(|_| need.of_library));
+    let repair = Repair::new(summary, evidence, vec![change], advice::meet(context, need, file))
+        .with_warning(advice::link_again(context, need.user.file, file).filter(|_| need.of_library));
     with_run_path(context, &[file], repair.resting_on(need.premise()))
 }
 
-/// crtbeginS.o opens sections that crtendS.o has to close, at the end of the line.
-fn closing_object<'a>(link: &Resolution, added: &File) -> Option<Edit<'a>> {
-    let closing = added.path.ends_with("crtbeginS.o").then(|| added.path.with_file_name("crtendS.o"))?;
-    Some(Edit::insert(link.line.entries.last()?.span.end, vec![closing.into()]))
-}
-
-/// The size of the members that the link would take from `archive` if it stood at `at`.
-fn cost(context: &Context, archive: &File, at: usize) -> u64 {
-    let mut args = context.link.line.args.clone();
-    args.insert(at, archive.path.clone().into());
-    let units = context.link.with_args(args).map(|trial| trial.units).unwrap_or_default();
+/// The size of the members that the link would take from `archive` after `change`.
+fn cost<'a>(link: &Resolution<'a>, archive: &File, change: &Change<'a>) -> u64 {
+    let units = change.preview(link).map(|after| after.units).unwrap_or_default();
     let taken = units.iter().filter(|unit| unit.source.file.is(archive));
     taken.map(|unit| unit.source.data.len() as u64).sum()
 }

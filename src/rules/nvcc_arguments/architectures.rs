@@ -6,7 +6,7 @@ use crate::cmdline::nvcc_line::{NvccLine, NvccOption};
 use crate::device::Module;
 use crate::device::fatbin::{Image, Kind};
 use crate::device::module::common_targets;
-use crate::plan::{Arg, Edit, LastingFix, Repair};
+use crate::plan::{Change, LastingFix, Repair};
 use serde_json::json;
 use std::ffi::OsString;
 
@@ -66,11 +66,11 @@ pub(crate) fn repair<'a>(line: &NvccLine, modules: &[Module], asked: &Asked) -> 
         format!("add {} to the link", options.iter().map(show).collect::<Vec<_>>().join(" ")),
     );
     let old = line.spans().filter(|(_, part)| part.option() == Some(NvccOption::Architecture));
-    let new = Edit::insert(line.args().len(), options.into_iter().map(Arg::Text).collect());
+    let new = Change::respell(line.args().len()..line.args().len(), options);
     Ok(Some(Repair::new(
         format!("took {} from the objects, since {mistake}", list(&names)),
         json!({ "architectures": names, "instead_of": asked.targets.iter().map(Arch::to_string).collect::<Vec<_>>() }),
-        old.map(|(range, _)| Edit { range, with: Vec::new() }).chain([new]).collect(),
+        old.map(|(range, _)| Change::respell(range, Vec::new())).chain([new]).collect(),
         lasting_fix,
     )))
 }

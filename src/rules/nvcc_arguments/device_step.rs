@@ -8,7 +8,7 @@ use crate::device::{Module, objects};
 use crate::facts::Context;
 use crate::facts::supply::Kinds;
 use crate::formats::File;
-use crate::plan::{Arg, Artifact, DeviceLinkFailure, Edit, LastingFix, Repair};
+use crate::plan::{Artifact, Change, DeviceLinkFailure, LastingFix, Repair};
 use crate::resolve::Resolution;
 use foldhash::HashSet;
 use serde_json::json;
@@ -40,19 +40,19 @@ pub(crate) fn leave_out_duplicates<'a>(
     };
     let surplus: Vec<_> = spare.into_iter().filter(is_surplus).collect();
 
-    let edit = |(range, part): (_, &Part)| {
+    let change = |(range, part): (_, &Part)| {
         let members: Vec<_> = surplus.iter().filter(|module| names(part, module.source.file)).collect();
         let blank = |module: &&&Module| Some((module.source.offset(), objects::empty(module.elf.machine()).ok()?));
         let copy = Artifact::patched(members.first()?.source.file, members.iter().filter_map(blank).collect());
-        Some(Edit { range, with: vec![Arg::Made(copy)] })
+        Some(Change::replace_argument(range, copy))
     };
-    let edits: Vec<_> = line.spans().filter_map(edit).collect();
+    let changes: Vec<_> = line.spans().filter_map(change).collect();
     let labels: Vec<_> = surplus.iter().map(|module| module.label()).collect();
-    (!edits.is_empty()).then(|| {
+    (!changes.is_empty()).then(|| {
         Repair::new(
             format!("left {} out of the device link: the host link takes another definition", brief_list(&labels)),
             json!({ "members": labels }),
-            edits,
+            changes,
             LastingFix::new(
                 "compile each CUDA source into one library, and link that library once",
                 "list each CUDA source in one cuda_library",
@@ -98,7 +98,7 @@ pub(crate) fn add_device_library<'a>(
     Some(Repair::new(
         format!("added {label} to the device link, which needs {symbol}"),
         json!({ "library": unicode(&archive.path), "symbol": symbol }),
-        vec![Edit::insert(line.args().len(), vec![archive.path.clone().into()])],
+        vec![Change::append_archive(line.args().len(), archive)],
         LastingFix::new(
             format!("add {label} to the target's link libraries"),
             format!("put a cc_import of {label} in the deps of the rule that device-links"),

@@ -2,14 +2,12 @@
 
 use crate::base::text::{brief_list, os, prefixed, quote, show, unicode};
 use crate::cmdline::nvcc_line::{Kind, NvccLine, NvccOption, Part, items};
-use crate::cmdline::response;
 use crate::formats::{Contents, Source, Store};
-use crate::plan::{Arg, Artifact, Edit, LastingFix, Repair};
+use crate::plan::{Artifact, Change, LastingFix, Repair};
 use serde_json::json;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 
-const EMPTY_ARCHIVE: &[u8] = b"!<arch>\n";
 const GROUP_OPTIONS: [&str; 6] = ["--start-group", "--end-group", "-start-group", "-end-group", "-(", "-)"];
 
 /// The repair for what nvcc refuses, if the line has any such thing.
@@ -18,7 +16,7 @@ pub(crate) fn repair<'a>(line: &NvccLine, store: &'a Store) -> Option<Repair<'a>
     Some(if line.uses(NvccOption::DeviceLink) { for_device_link(line, store) } else { for_whole_link(line) })
 }
 
-/// A repair without edits, for arguments that `fate` says what became of.
+/// A repair without changes, for arguments that `fate` says what became of.
 pub(crate) fn report<'a>(line: &NvccLine, fate: &str) -> Repair<'a> {
     let refused = line.refused();
     Repair::new(
@@ -39,22 +37,12 @@ fn for_whole_link<'a>(line: &NvccLine) -> Repair<'a> {
     let mut host = Vec::new();
     for ((range, part), (kept, moved)) in line.spans().zip(split(line)) {
         host.extend(moved);
-        repair
-            .edits
-            .extend((kept != part.args).then(|| Edit { range, with: kept.into_iter().map(Arg::Text).collect() }));
+        if kept != part.args {
+            repair.changes.push(Change::respell(range, kept));
+        }
     }
     repair.evidence["host_arguments"] = host.iter().map(unicode).collect();
-    // nvcc writes `-Xlinker @file`, so the first word goes to the linker. It changes nothing.
-    host.insert(0, "--no-whole-archive".into());
-    let file =
-        Artifact { prefix: "@", ..Artifact::written("the host's arguments", "host", response::join(&host).into_vec()) };
-    let mut added = vec!["-Xlinker".into(), Arg::Made(file)];
-    // nvcc refuses a line without a file.
-    added.extend(
-        (!line.has_sources())
-            .then(|| Arg::Made(Artifact::written("an empty archive", "empty.a", EMPTY_ARCHIVE.into()))),
-    );
-    repair.edits.push(Edit::insert(line.args().len(), added));
+    repair.changes.push(Change::pass_to_host(line.args().len(), host, line.has_sources()));
     repair
 }
 
@@ -99,24 +87,23 @@ fn as_sh_reads(text: &OsStr) -> Vec<OsString> {
 /// A device link needs no linker flags or shared libraries. Objects and archives get names that
 /// nvcc accepts.
 fn for_device_link<'a>(line: &NvccLine, store: &'a Store) -> Repair<'a> {
-    let replacement = |part: &Part| match part.kind {
+    let replacement = |(range, part): (_, &Part)| match part.kind {
         Kind::HostOption if part.args[0].as_bytes().starts_with(b"-f") => {
-            Some(vec![prefixed("-Xcompiler=", &part.args[0]).into()])
+            Some(Change::respell(range, vec![prefixed("-Xcompiler=", &part.args[0])]))
         }
-        Kind::HostOption => Some(Vec::new()),
+        Kind::HostOption => Some(Change::respell(range, Vec::new())),
         // One that is not there stays, for nvcc to name.
         Kind::OddInput => store.open(part.args[0].as_ref()).ok().map(|file| {
             let name = match file.contents() {
                 Contents::Object(_) => "input.o",
                 Contents::Archive(_) => "input.a",
-                _ => return Vec::new(),
+                _ => return Change::respell(range, Vec::new()),
             };
-            vec![Arg::Made(Artifact::renamed(Source::whole(file), name.into()))]
+            Change::replace_argument(range, Artifact::renamed(Source::whole(file), name.into()))
         }),
         _ => None,
     };
-    let edits = line.spans().filter_map(|(range, part)| Some(Edit { range, with: replacement(part)? }));
-    Repair { edits: edits.collect(), ..report(line, "kept out of the device link") }
+    Repair { changes: line.spans().filter_map(replacement).collect(), ..report(line, "kept out of the device link") }
 }
 
 #[cfg(test)]

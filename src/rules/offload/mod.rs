@@ -5,7 +5,6 @@ mod select;
 #[cfg(test)]
 mod tests;
 
-use super::device_link::remove_object;
 use super::host_lto::compilers::{clang_for, command_for};
 use super::{Proposal, Rule};
 use crate::base::Diagnostic;
@@ -16,7 +15,7 @@ use crate::facts::Context;
 use crate::facts::advice::cmake_target;
 use crate::formats::bitcode::Bitcode;
 use crate::formats::offload::{IMAGES, ImageKind, Producer, TABLE_STARTS, entries};
-use crate::plan::{Arg, Artifact, Edit, Finding, LastingFix, Repair, offload};
+use crate::plan::{Artifact, Change, Finding, LastingFix, Repair, offload};
 use crate::resolve::{InputFile, Resolution};
 use select::Taken;
 use serde_json::json;
@@ -39,26 +38,20 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         let finding = lost(&taken[0].module.source.label(), "needs a device link, and no CUDA toolkit is found");
         return Err(finding.help("or put nvcc on PATH").into());
     }
-    let before = |input: usize| link.line.before(link.inputs.files[input].entry).0;
+    let add_before = |input: usize, objects| Change::add_objects(link, link.inputs.files[input].entry, objects);
     let compiler = context.machine.host_compiler(link.target());
     let compiler =
         compiler.map_err(|error| lost(&taken[0].module.source.label(), format!("needs a device link: {error}")))?;
 
     let modules: Vec<_> = taken.iter().map(|it| it.module.clone()).collect();
-    let mut objects = vec![Arg::Made(offload::registration(&modules, &compiler))];
+    let mut objects = vec![offload::registration(&modules, &compiler)];
     for module in &modules {
-        objects.push(Arg::Made(offload::module_object(
-            module,
-            &compiler,
-            clang_for_images(context, module)?.as_deref(),
-        )));
+        objects.push(offload::module_object(module, &compiler, clang_for_images(context, module)?.as_deref()));
     }
-    let mut edits = vec![Edit::insert(before(first_input), objects)];
+    let mut changes = vec![add_before(first_input, objects)];
     // Kernels and variables have a host side, which has to be in the output to be registered.
     let members = taken.iter().filter(|it| it.is_device_only && !it.module.entries.is_empty());
-    edits.extend(
-        members.map(|it| Edit::insert(before(it.input), vec![Arg::Made(Artifact::extracted(it.module.source))])),
-    );
+    changes.extend(members.map(|it| add_before(it.input, vec![Artifact::extracted(it.module.source)])));
 
     let label = |taken: &Taken| taken.module.source.label();
     let labels: Vec<_> = taken.iter().map(label).collect();
@@ -69,7 +62,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         brief_list(&labels)
     );
     let evidence = json!({ "modules": labels, "device_only": device_only });
-    Ok(Some(Repair::new(summary, evidence, edits, lasting_fix(context))))
+    Ok(Some(Repair::new(summary, evidence, changes, lasting_fix(context))))
 }
 
 /// The object with which clang's linker wrapper registers the device link that it has done.
@@ -96,16 +89,16 @@ fn compile_host_bitcode<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     if files.is_empty() {
         return Ok(None);
     }
-    let mut edits = remove_object(link, &files, &[])?;
+    let mut copies = Vec::new();
     for file in &files {
         let command =
             command_for(context, &file.source).map_err(|_| no_clang(&file.source.label(), file.source.data))?;
-        let (at, _) = link.line.before(link.inputs.files[file.input].entry);
-        edits.push(Edit::insert(at, vec![Arg::Made(Artifact::compiled(file.source, command))]));
+        copies.push((file.input, file.source, Artifact::compiled(file.source, command)));
     }
+    let changes = vec![Change::replace_objects(link, copies)?];
     let labels: Vec<_> = files.iter().map(|file| file.source.label()).collect();
     let summary = format!("compiled {} ahead of the link, to reach the device code in them", brief_list(&labels));
-    Ok(Some(Repair::new(summary, json!({ "objects": labels }), edits, lasting_fix(context))))
+    Ok(Some(Repair::new(summary, json!({ "objects": labels }), changes, lasting_fix(context))))
 }
 
 /// The clang for those images of `module` that are bitcode, if any is.

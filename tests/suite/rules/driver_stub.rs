@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         old_driver_as_a_dependency,
         stub_must_have_what_the_old_driver_had,
         stubs_in_the_environments_run_path,
+        stubs_stay_where_no_driver_is_behind_them,
         other_stubs_stay_in_the_run_path,
         driver_for_a_program: "conda-12.8",
         no_driver_for_a_shared_library: "conda-12.8",
@@ -74,27 +75,41 @@ pub fn stub(t: &Bench, dir: &str) {
     t.ok(&format!("mkdir -p {dir}; gcc -shared stub.o -Wl,-soname,libcuda.so.1 -o {dir}/libcuda.so"));
 }
 
-fn stubs_in_the_run_path(t: &Bench) {
+/// A stub that has been given its soname, the driver, and `main.o`.
+fn loadable_stub(t: &Bench) {
     mock::driver(t, "cuda", "cuInit=1");
     stub(t, "cuda/lib/stubs");
     mock::object(t, "main", "main=cuInit");
+    t.ok("ln -s libcuda.so cuda/lib/stubs/libcuda.so.1");
+}
+
+fn stubs_in_the_run_path(t: &Bench) {
+    loadable_stub(t);
     for tags in ["--enable-new-dtags", "--disable-new-dtags"] {
-        let paths = "-Wl,-rpath,/first:$PWD/cuda/lib/stubs:/second,-rpath,'$ORIGIN/cuda/lib/stubs/',-rpath=/third";
+        let paths = "-Wl,-rpath,/first:$PWD/cuda/lib/stubs:/second,-rpath,'$ORIGIN/cuda/lib/stubs/',-rpath=$PWD/driver";
         let run = mends(t, &format!("gcc $FUSE_LD -Wl,{tags} main.o -Lcuda/lib/stubs -lcuda {paths} -o app"));
         snapshot(t, "stubs_in_run_path", run.applies("driver-stub"));
-        assert_eq!(run_path(t, "app"), "/first:/second:/third");
+        assert_eq!(run_path(t, "app"), "/first:/second:driver");
+        assert_eq!(t.ok("./app").stdout, "1");
     }
-    prints(t, 1);
 }
 
 fn stubs_in_the_environments_run_path(t: &Bench) {
-    mock::driver(t, "cuda", "cuInit=1");
-    stub(t, "cuda/lib/stubs");
-    mock::object(t, "main", "main=cuInit");
-    for rest in [":/other", ""] {
-        t.ok(&format!("LD_RUN_PATH=$PWD/cuda/lib/stubs{rest} cudald gcc main.o cuda/lib/stubs/libcuda.so -o app"));
-        assert_eq!(run_path(t, "app"), rest.trim_start_matches(':'));
-    }
+    loadable_stub(t);
+    t.ok("LD_RUN_PATH=$PWD/cuda/lib/stubs:$PWD/driver cudald gcc main.o cuda/lib/stubs/libcuda.so -o app");
+    assert_eq!(run_path(t, "app"), "driver");
+    t.ok("LD_LIBRARY_PATH=driver LD_RUN_PATH=$PWD/cuda/lib/stubs cudald gcc -Wl,--disable-new-dtags main.o driver/libcuda.so -o app");
+    assert_eq!(run_path(t, "app"), "");
+}
+
+/// NVML's, since the machine that runs this may have a driver.
+fn stubs_stay_where_no_driver_is_behind_them(t: &Bench) {
+    loadable_stub(t);
+    t.ok("gcc -shared stub.o -Wl,-soname,libnvidia-ml.so.7 -o cuda/lib/stubs/libnvidia-ml.so");
+    let link = "gcc main.o -Lcuda/lib/stubs -lnvidia-ml -Wl,-rpath,$PWD/cuda/lib/stubs -o app";
+    leaves_alone(t, link, "app");
+    t.ok("ln -s libnvidia-ml.so cuda/lib/stubs/libnvidia-ml.so.7");
+    t.ok(&format!("cudald {link}; ./app")).applies("").says("without a real libnvidia-ml.so.7");
 }
 
 fn other_stubs_stay_in_the_run_path(t: &Bench) {
