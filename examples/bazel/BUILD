@@ -1,6 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_import")
 
-# Both archives are links into ../common.
+# `make -C ../common` puts both archives here.
 cc_import(
     name = "cudart",
     static_library = "libcudart_static.a",

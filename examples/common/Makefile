@@ -4,8 +4,11 @@ ARCH ?= sm_80
 NVCC ?= nvcc
 CUDA ?= $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
 RUNTIME = $(wildcard $(foreach dir,lib64 lib lib/*-linux-gnu targets/*/lib,$(CUDA)/$(dir)/libcudart_static.a))
+ARCHIVES = libvendor.a libcudart_static.a
+# Bazel reads nothing outside its workspace, so that example gets a link to each.
+FOR_BAZEL = $(if $(wildcard ../bazel),$(addprefix ../bazel/,$(ARCHIVES)))
 
-all: libvendor.a libcudart_static.a
+all: $(ARCHIVES) $(FOR_BAZEL)
 
 libvendor.a: answer.o twice.o
 	$(AR) rcs $@ $^
@@ -16,7 +19,10 @@ libvendor.a: answer.o twice.o
 libcudart_static.a:
 	ln -sf $(or $(firstword $(RUNTIME)),$(error set CUDA to the toolkit's directory)) $@
 
+../bazel/%.a: %.a
+	ln -sf ../common/$< $@
+
 clean:
-	$(RM) *.o *.a
+	$(RM) *.o *.a $(FOR_BAZEL)
 
 .PHONY: all clean
