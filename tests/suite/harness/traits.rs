@@ -5,8 +5,12 @@ use cudald::testing::{Loss, Trait, Traits};
 use std::fs;
 use std::time::SystemTime;
 
-/// Copying a larger output would slow its test.
-const LARGEST_REMEMBERED: u64 = 32_000_000;
+/// A larger output would slow its test.
+const LARGEST_COMPARED: u64 = 32_000_000;
+
+/// Signs of a script that does more than link, and of a link that leaves traces or may wait for input.
+const UNREPEATABLE: [&str; 11] =
+    [";", "\n", "|", "&", "<", ">", " -B", "PATH=", "Map", "dependency-file", "save-temps"];
 
 /// The kinds of trait that a rule changes on purpose.
 pub fn changed_by(rule: &str) -> &'static [Trait] {
@@ -54,27 +58,51 @@ impl Bench {
         fs::remove_file(self.path("by-hand")).unwrap();
     }
 
-    /// Remembers the output of `LINK`, and compares it with that of a later `cudald LINK` on the same files.
+    /// Compares the output of a mended `cudald LINK` with that of `LINK`: the test's own earlier one, or a forced one.
     pub(super) fn lost_against_the_plain_link(&self, run: &Run, started: SystemTime) -> Option<Vec<Loss>> {
         let (command, output) = first_link(&run.script)?;
         let modified = |name: &str| fs::metadata(self.path(name)).and_then(|file| file.modified()).ok();
         let file = fs::metadata(self.path(output)).ok()?;
-        if !file.is_file() || file.len() > LARGEST_REMEMBERED || modified(output) < Some(started) {
+        if !file.is_file() || file.len() > LARGEST_COMPARED || modified(output) < Some(started) {
             return None;
         }
         let bytes = fs::read(self.path(output)).ok()?;
         Traits::of(&bytes)?;
-        let mut plain = self.plain_link.lock().unwrap();
+        let mut remembered = self.plain_link.lock().unwrap();
         if !run.script.contains("cudald") {
-            *plain = Some(PlainLink { command: command.to_owned(), output: bytes, time: SystemTime::now() });
+            *remembered = Some(PlainLink { command: command.to_owned(), output: bytes, time: SystemTime::now() });
             return None;
         }
-        let plain = plain.take_if(|plain| command.ends_with(&format!("cudald {}", plain.command)))?;
-        let has_new_input = command.split(' ').any(|word| word != output && modified(word) > Some(plain.time));
-        if has_new_input || run.log.len() != 1 {
+        if run.log.len() != 1 || run.log[0]["audit"] == true {
             return None;
         }
+        let is_current = |plain: &PlainLink| {
+            command.ends_with(&format!("cudald {}", plain.command))
+                && !command.split(' ').any(|word| word != output && modified(word) > Some(plain.time))
+        };
+        let plain = match remembered.take() {
+            Some(plain) if is_current(&plain) => plain.output,
+            _ => self.forced_link(&run.script, output)?,
+        };
         let rules = run.rewrites().into_iter().map(|rewrite| rewrite["rule"].as_str().unwrap());
-        Some(losses(&plain.output, &bytes, &Vec::from_iter(rules.flat_map(changed_by).copied())))
+        Some(losses(&plain, &bytes, &Vec::from_iter(rules.flat_map(changed_by).copied())))
+    }
+
+    /// What the link in `[SETTINGS] cudald LINK` would have given, had the linker found the toolkit and ignored its errors.
+    fn forced_link(&self, script: &str, output: &str) -> Option<Vec<u8>> {
+        let (settings, link) = script.split_once("cudald ")?;
+        let is_repeatable = settings.split_whitespace().all(|word| word.contains('='))
+            && !UNREPEATABLE.iter().any(|text| script.contains(text));
+        let prefix = match link.split(' ').next()? {
+            _ if !is_repeatable => return None,
+            "ld" | "$LINKER" => "",
+            "gcc" | "g++" | "gfortran" | "clang" | "clang++" | "aarch64-linux-gnu-g++" => "-Wl,",
+            _ => return None,
+        };
+        let link = link.replace(&format!(" -o {output}"), " -o ../forced");
+        let dirs = if self.path("cuda").exists() { "-Lcuda/lib" } else { "-L$CUDA_LIB" };
+        let script = format!("{settings}{link} {dirs} {prefix}--unresolved-symbols=ignore-all {prefix}-zmuldefs");
+        let run = self.command("bash").args(["-c", &script]).output().unwrap();
+        if run.status.success() { fs::read(self.beside("forced")).ok() } else { None }
     }
 }

@@ -1,6 +1,6 @@
 //! The comparison of traits, on pairs of real links that differ in one thing.
 
-use crate::harness::samples::{DLINK, mains, vendor};
+use crate::harness::samples::{DLINK, mains, script, vendor};
 use crate::harness::traits::losses;
 use crate::harness::{Bench, Test, on_each_linker, test, tests};
 use cudald::testing::Trait;
@@ -182,10 +182,14 @@ fn damaged_files_are_survived(t: &Bench) {
 /// The control for the comparison that the harness makes by itself. A stand-in for cudald drops `-z now`.
 fn the_harness_sees_a_loss_against_the_plain_link(t: &Bench) {
     t.host("user.c", "int cudaFree(void *); int use(void) { return cudaFree(0); }");
-    let cudald = "shift; echo '{\"rewrites\": []}' >$CUDALD_LOG; exec gcc \"$@\" -Wl,-z,lazy";
-    crate::harness::samples::script(t, "lossy/cudald", cudald);
-    let link = "gcc -shared user.o -Wl,-z,now -o lib.so";
-    t.ok(link);
-    let (_, lost) = t.sh_with_losses(&format!("lossy/cudald {link}"));
-    assert!(lost.iter().any(|loss| loss.what == "BIND_NOW"), "{lost:?}");
+    t.host("main.c", "int use(void); int main(void) { return use(); }");
+    let cudald = "shift; echo '{\"rewrites\": []}' >$CUDALD_LOG; exec gcc \"$@\" $CUDART -Wl,-z,lazy";
+    t.ok("rm ../bin/cudald");
+    script(t, "../bin/cudald", cudald);
+    for (link, succeeds) in [("gcc -shared user.o", true), ("gcc main.o user.o", false)] {
+        let link = format!("{link} -Wl,-z,now -o out");
+        assert_eq!(t.sh(&link).code == Some(0), succeeds);
+        let (_, lost) = t.sh_with_losses(&format!("cudald {link}"));
+        assert!(lost.iter().any(|loss| loss.what == "BIND_NOW"), "{link}: {lost:?}");
+    }
 }
