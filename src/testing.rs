@@ -10,6 +10,11 @@ pub use crate::formats::{Contents, Elf, File, Presence, Store};
 pub use crate::resolve::{Linker, Resolution};
 pub use crate::rules::names as rule_names;
 
+/// The name of each setting.
+pub fn settings() -> impl Iterator<Item = &'static str> {
+    crate::base::settings::TABLE.iter().map(|setting| setting.name)
+}
+
 pub mod fatbin {
     pub use crate::device::fatbin::{Compression, Entry, Fatbin, Image, Kind, Packing, Unknown};
 }

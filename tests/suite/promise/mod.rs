@@ -1,6 +1,7 @@
 //! The whole promise, on generated links and nvcc lines: if the plain command succeeds, and its
 //! output loads and registers its kernels, cudald gives the same bytes and is silent.
 
+mod broken;
 mod link;
 mod link_lines;
 mod nvcc;
@@ -23,6 +24,6 @@ pub fn tests() -> Vec<Test> {
         nvcc_lines,
     ];
     all.extend(on_each_linker("links", link::links));
-    all.extend(groups![traits]);
+    all.extend(groups![broken, traits]);
     all
 }

@@ -19,7 +19,7 @@ __attribute__((constructor)) static void announce() { (void)!write(1, "holds k" 
 "#;
 
 /// `ka` calls a function of `b.cu`. `w.cu` is for compiling without `-rdc`.
-const MODULES: [(&str, &str); 5] = [
+pub const MODULES: [(&str, &str); 5] = [
     ("module.h", MODULE),
     ("a.cu", "#define NAME a\n#define VALUE scale(*out)\n#include \"module.h\""),
     ("b.cu", "#define NAME b\n#define VALUE 2\n#include \"module.h\"\n__device__ int scale(int x) { return 2 * x; }"),
@@ -27,7 +27,7 @@ const MODULES: [(&str, &str); 5] = [
     ("w.cu", "#define NAME w\n#define VALUE 4\n#include \"module.h\""),
 ];
 
-const RUNTIME: &str = r#"
+pub const RUNTIME: &str = r#"
 #include <stdio.h>
 static void *handle;
 void **__cudaRegisterFatBinary(void) { return &handle; }
@@ -39,7 +39,7 @@ NOTHING(__cudaLaunchKernel) NOTHING(cudaLaunchKernel) NOTHING(cudaMalloc) NOTHIN
 "#;
 
 /// Opens a library as an application would, and offers it names that only look like CUDA's.
-const HOST: &str = r#"
+pub const HOST: &str = r#"
 #include <dlfcn.h>
 int cudaResizeImage(void) { return 0; }
 int nppGetCurrentDoc(void) { return 0; }
