@@ -6,6 +6,7 @@ use cudald::testing::Loss;
 use serde_json::Value;
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
@@ -38,7 +39,13 @@ pub struct Run {
 impl Bench {
     pub(super) fn new(needs: &[String]) -> Self {
         let cuda = needs.iter().find_map(|need| Cuda::named(need)).or_else(Cuda::usual).unwrap();
-        Self::with(cuda, needs.iter().find_map(|need| need.strip_prefix("ld.")).unwrap_or("bfd"))
+        let bench = Self::with(cuda, needs.iter().find_map(|need| need.strip_prefix("ld.")).unwrap_or("bfd"));
+        // The quicker ar cannot index bitcode.
+        let may_have_bitcode = needs.iter().any(|need| need.contains("clang") || need.contains("llvm"));
+        if !may_have_bitcode && Path::new("/usr/lib/bfd-plugins/liblto_plugin.so").exists() {
+            symlink(project_dir().join("tests/suite/harness/ar"), bench.beside("bin/ar")).unwrap();
+        }
+        bench
     }
 
     /// Another empty bench with the same tools, for another thread.
@@ -52,7 +59,7 @@ impl Bench {
         for dir in ["work", "home", "tmp", "bin"] {
             fs::create_dir(bench.beside(dir)).unwrap();
         }
-        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_cudald"), bench.beside("bin/cudald")).unwrap();
+        symlink(env!("CARGO_BIN_EXE_cudald"), bench.beside("bin/cudald")).unwrap();
         bench
     }
 

@@ -19,9 +19,13 @@ use libtest_mimic::{Arguments, Trial};
 use std::io::Write;
 use std::time::Instant;
 
-/// Whether this is the quick run, in which a test that loops may take fewer turns.
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some()
+}
+
+/// Whether a test that loops may take fewer turns: in the quick run, unless that is a part of the full one.
 pub fn is_quick() -> bool {
-    std::env::var_os("CUDALD_TEST_QUICK").is_some()
+    is_set("CUDALD_TEST_QUICK") && !is_set("CUDALD_TEST_FULL")
 }
 
 /// A test and what it needs.
@@ -82,11 +86,15 @@ impl Test {
 }
 
 pub fn run(tests: Vec<Test>) -> ! {
-    let forbid_skips = std::env::var_os("CUDALD_TEST_FULL").is_some();
+    let forbid_skips = is_set("CUDALD_TEST_FULL");
     let mut trials = Vec::new();
     for Test { name, needs, body } in tests {
+        let fits_quick_run = needs::fit_the_quick_run(&needs);
+        if fits_quick_run && is_set("CUDALD_TEST_REST") {
+            continue;
+        }
         let missing = needs::first_missing(&needs);
-        let is_left_out = is_quick() && !needs::fit_the_quick_run(&needs);
+        let is_left_out = !fits_quick_run && is_set("CUDALD_TEST_QUICK");
         let skip = is_left_out || missing.as_ref().is_some_and(|need| need == "gpu" || !forbid_skips);
         let kind = match &missing {
             _ if is_left_out => "needs --full".to_owned(),
