@@ -1,4 +1,4 @@
-# A toolchain whose inputs include cudald and the CUDA toolkit. docs/bazel.md says how to
+# A toolchain whose inputs include cudald and the CUDA toolkit. docs/setup.md says how to
 # put bazel-gcc, cudald and cuda/ here. The host compiler is the system's.
 load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
 load("@rules_cc//cc:defs.bzl", "cc_toolchain")

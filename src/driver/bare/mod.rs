@@ -1,4 +1,4 @@
-//! Which tool a bare `cudald ARGS…` stands in for. `docs/integration.md` states the rule.
+//! Which tool a bare `cudald ARGS…` stands in for. `docs/reference.md` states the rule.
 
 mod hints;
 

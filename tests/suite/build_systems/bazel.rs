@@ -1,10 +1,10 @@
 //! `examples/bazel`. Bazel is slow to start, so one test does it all with one server.
 
-use crate::harness::example::{Example, snippet, text_of};
+use crate::harness::example::{Example, snippet};
 use crate::harness::{Bench, Test, tests};
 
 pub fn tests() -> Vec<Test> {
-    tests![bazel: "bazel make clang conda-12.8 pip-13.0 conda-13.2", bazel_manual_quotes_the_example]
+    tests![bazel: "bazel make clang conda-12.8 pip-13.0 conda-13.2"]
 }
 
 const BAZEL: &str = "export JAVA_HOME=$TOOLKITS/bazel/lib/jvm PATH=$PATH:$TOOLKITS/bazel/bin";
@@ -95,8 +95,4 @@ fn shows_what_would_change(t: &Bench, example: &Example) {
         let run = t.fails(&format!("cd bazel; {BAZEL}; {command}"));
         run.says(report).says("ld returned 1").does_not_say("was not created");
     }
-}
-
-fn bazel_manual_quotes_the_example(_: &Bench) {
-    assert!(text_of("examples/bazel/toolchain/BUILD").contains(&snippet("bazel-inputs")));
 }

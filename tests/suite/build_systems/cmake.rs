@@ -177,7 +177,7 @@ fn detects_the_same(t: &Bench, choice: &str, compiler: &str, id: &str) {
     let plain = detect("cmake -B build");
     assert!(plain.iter().any(|line| line.contains(&format!("CMAKE_C_COMPILER_ID \"{id}\""))));
     let snippets = ["cmake-include", "cmake-launcher"].map(snippet);
-    let mut ways: Vec<_> = snippets.iter().filter_map(|text| text.lines().next()).collect();
+    let mut ways: Vec<_> = snippets.iter().filter_map(|text| text.lines().next()?.split(" && ").next()).collect();
     ways.extend(["CC=\"cudald $CC\" cmake -B build", "cudald run -- cmake -B build"]);
     ways.extend((compiler == "cc").then_some("CC=cudald cmake -B build"));
     for configure in ways {

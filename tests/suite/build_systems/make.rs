@@ -65,7 +65,7 @@ fn make_with_shims_on_path(t: &Bench) {
 fn make_with_ccache_and_mpi(t: &Bench) {
     t.ok("mkdir mpi; ln -s $(command -v mpicc.mpich) mpi/mpicc");
     let example = Example::new(t, "make").with("PATH=$OLDPWD/mpi:$PATH");
-    for line in snippet("wrappers").lines() {
+    for line in ["ccache", "mpi"].map(snippet).join("\n").lines() {
         example.ok(&format!("make clean; {line}")).applies("device-link");
         example.registers("app");
         if line.contains("ccache") {

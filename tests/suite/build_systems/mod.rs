@@ -6,9 +6,10 @@ mod cmake;
 mod engine;
 mod make;
 mod others;
+mod tutorial;
 
 use crate::harness::{Test, groups};
 
 pub fn tests() -> Vec<Test> {
-    groups![advice, bazel, cmake, engine, make, others]
+    groups![advice, bazel, cmake, engine, make, others, tutorial]
 }

@@ -69,8 +69,8 @@ fn libtool(t: &Bench) {
 fn cargo(t: &Bench) {
     let example = Example::new(t, "cargo").with(&with_cargo());
     example.lacks_device_link("cargo build");
-    for way in ["cargo", "cargo-linker"] {
-        example.follows(way);
+    for way in ["cudald run -- cargo build", &snippet("cargo-linker")] {
+        example.ok(way).applies("device-link");
         example.registers("target/debug/app");
     }
 }
@@ -101,9 +101,10 @@ fn setuptools(t: &Bench) {
     let python = t.ok("python3 -c 'import sys; print(sys.executable)'").stdout;
     let import = format!("{} -c 'import example'", python.trim());
     let example = Example::new(t, "setuptools");
-    example.ok(snippet("setuptools").trim_start_matches("cudald run -- "));
+    let build = "python3 setup.py build_ext --inplace --force";
+    example.ok(build);
     example.lacks_device_link(&import);
-    example.follows("setuptools");
+    example.ok(&format!("cudald run -- {build}")).applies("device-link");
     example.ok(&import);
     // The recorder patches what is loaded when it starts.
     let preload = "RECORD=${RECORD/recorder.so/recorder.so:$(echo $PWD/example.*.so)}";

@@ -58,11 +58,15 @@ pub fn text_of(file: &str) -> String {
     fs::read_to_string(project_dir().join(file)).unwrap()
 }
 
-/// The code block of the manual that follows `<!-- test: NAME -->`.
+/// The commands that follow `<!-- test: NAME -->` in the manual: a code block, or a line for each code span of a table's cell.
 pub fn snippet(name: &str) -> String {
-    let manual = ["integration", "installation", "bazel"].map(|page| text_of(&format!("docs/{page}.md"))).concat();
-    let (_, rest) = manual.split_once(&format!("<!-- test: {name} -->\n```")).expect("the manual has the snippet");
-    rest.lines().skip(1).take_while(|line| *line != "```").collect::<Vec<_>>().join("\n")
+    let manual = text_of("docs/setup.md");
+    let (_, rest) = manual.split_once(&format!("<!-- test: {name} -->")).expect("the manual has the snippet");
+    let lines: Vec<_> = match rest.strip_prefix("\n```") {
+        Some(block) => block.lines().skip(1).take_while(|line| *line != "```").collect(),
+        None => rest.split(" |").next().unwrap().split('`').skip(1).step_by(2).collect(),
+    };
+    lines.join("\n")
 }
 
 /// A line that gives a script the cargo that runs the tests, in spite of the test's own `HOME`.
