@@ -85,19 +85,18 @@ pub(super) fn see_through<'a>(given: &impl Call<'a>, mut builder: Builder) -> Re
             }
             _ => last_run.take().into_iter().for_each(|run| run.discard(&plan.output)),
         }
-        let pipe = trial::pipe_on(&plan);
+        let only_once = trial::why_only_once(&plan);
         let run = match question {
             Question::AsGiven => Run::as_given(given.command(&given.as_given(), &builder)?)?,
             _ => Run::of(call.command(&plan, &builder)?, line.clone())?,
         };
         seen.trials.insert(line.clone(), run.observe(&plan));
-        if let (Some(pipe), Question::Premise(premise)) = (&pipe, &question)
+        if let (Some(reason), Question::Premise(premise)) = (&only_once, &question)
             && seen.verdict(premise, &line) == Some(true)
         {
-            plan.findings.push(trial::pipe_is_empty(pipe));
+            plan.findings.push(trial::cannot_run_again(reason));
         }
-        // Neither a link that was killed nor one that has emptied a pipe is run again.
-        if run.was_killed() || pipe.is_some() {
+        if run.was_killed() || only_once.is_some() {
             return finish(mode, given, (plan, call), Some(run), builder);
         }
         last_run = Some(run);

@@ -1,7 +1,7 @@
 //! From a line and what has been observed to a plan. Nothing here runs a link or makes an artifact.
 
 use super::call::{Call, Next};
-use super::trial::pipe_on;
+use super::trial::why_only_once;
 use crate::base::Diagnostic;
 use crate::base::text::{list, show};
 use crate::device::traits::Loss;
@@ -126,7 +126,9 @@ impl Planner<'_, '_> {
             return Ok(plan);
         }
         match (self.seen.trials.get(&None), self.seen.trials.get(&plan.line())) {
-            (None, _) if plan.may_link_as_given && pipe_on(&plan).is_none() => plan.question = Some(Question::AsGiven),
+            (None, _) if plan.may_link_as_given && why_only_once(&plan).is_none() => {
+                plan.question = Some(Question::AsGiven)
+            }
             (Some(Trial::Linked(_)), None) => plan.question = Some(Question::Rewritten),
             (Some(Trial::Linked(_)), Some(Trial::Failed(messages))) => {
                 let lines = messages.lines().take(QUOTED_LINES).map(show);

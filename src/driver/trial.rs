@@ -14,7 +14,7 @@ use foldhash::HashSet;
 use object::LittleEndian as LE;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitStatus, Output};
 use std::rc::Rc;
 
@@ -86,8 +86,16 @@ fn keep(output: &Path) -> Option<File> {
     Some(if output.is_symlink() { File::in_memory(output, file.data().to_vec()) } else { file })
 }
 
+/// Why a second link would not find the inputs of the first, worded to follow "because".
+pub(super) fn why_only_once(plan: &Plan) -> Option<String> {
+    if File::open(&plan.output).is_ok_and(|output| plan.libraries.iter().any(|input| input.is(&output))) {
+        return Some(format!("it reads its own output {}", show(&plan.output)));
+    }
+    pipe_on(plan).map(|pipe| format!("it uses the pipe {}", show(pipe)))
+}
+
 /// A pipe or a terminal that the line names, as an input or as the value of an option.
-pub(super) fn pipe_on(plan: &Plan) -> Option<PathBuf> {
+fn pipe_on<'p>(plan: &'p Plan) -> Option<&'p Path> {
     let names = plan.args.iter().chain(&plan.expanded).map(|arg| arg.as_bytes()).flat_map(|arg| {
         let value = memchr::memchr(b'=', arg).map(|at| &arg[at + 1..]);
         [Some(arg), value, arg.strip_prefix(b"@"), arg.strip_prefix(b"-T")].into_iter().flatten().map(path)
@@ -95,13 +103,13 @@ pub(super) fn pipe_on(plan: &Plan) -> Option<PathBuf> {
     // A trial has a stdout and a stderr of its own.
     let mut names = names.filter(|name| !["/dev/null", "/dev/stdout", "/dev/stderr"].map(Path::new).contains(name));
     let is_pipe = |kind: std::fs::FileType| kind.is_fifo() || kind.is_socket() || kind.is_char_device();
-    names.find(|name| name.metadata().is_ok_and(|meta| is_pipe(meta.file_type()))).map(Path::to_owned)
+    names.find(|name| name.metadata().is_ok_and(|meta| is_pipe(meta.file_type())))
 }
 
-/// The warning for a trial that has shown a fault, and has used up `pipe`.
-pub(super) fn pipe_is_empty(pipe: &Path) -> Diagnostic {
-    Diagnostic::warning(format!("this link has a fault, but cannot run again, because it uses the pipe {}", show(pipe)))
-        .help("name a file in its place, and cudald mends the link or says what is wrong")
+/// The warning for a trial that has shown a fault, in a link that runs only once for `reason`.
+pub(super) fn cannot_run_again(reason: &str) -> Diagnostic {
+    Diagnostic::warning(format!("this link has a fault, but cannot run again, because {reason}"))
+        .help("give it a file that stays as it is, and cudald mends the link or says what is wrong")
 }
 
 /// The output and the libraries that get loaded with it.

@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         a_broken_trial_leaves_no_output,
         dry_run_names_the_premise,
         a_pipe_is_read_once,
+        a_link_that_reads_its_output_runs_once: "ld.lld",
         unreadable_input_beside_device_code,
         program_that_may_leave_symbols_undefined,
         plain_reference_beside_a_versioned_one,
@@ -158,6 +159,14 @@ fn a_pipe_is_read_once(t: &Bench) {
     t.ok("cudald gcc -shared gpu.o -o lib.so -Wl,--version-script=<(cat api.map); nm -D --defined-only lib.so")
         .applies("missing-library")
         .does_not_say("T gpu");
+}
+
+/// A second link would not find the library that the first has replaced.
+fn a_link_that_reads_its_output_runs_once(t: &Bench) {
+    half_used(t, "");
+    let link = "gcc -shared main.o -o libown.so; cudald gcc -fuse-ld=lld -shared gpu.o -L. -lown -o libown.so";
+    t.ok(&format!("{link}; readelf -d libown.so")).applies("missing-library").says("libcudart");
+    t.ok(&format!("{link} -Wl,--gc-sections; nm libown.so")).says("it reads its own output").says("T gpu");
 }
 
 fn dry_run_names_the_premise(t: &Bench) {
