@@ -126,6 +126,13 @@ pub(crate) fn nearest<'k>(word: &str, known: impl Iterator<Item = &'k str>) -> &
     known.min_by_key(|known| strsim::osa_distance(&word, known)).unwrap_or_default()
 }
 
+/// The identifiers in `text`, with their offsets.
+pub(crate) fn words(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let runs = text.split(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'_' | b'$'));
+    let words = runs.filter(|run| run.first().is_some_and(|first| !first.is_ascii_digit()));
+    words.map(|word| (word.as_ptr().addr() - text.as_ptr().addr(), word))
+}
+
 /// Whether `word` is one of the space-separated `words`.
 pub(crate) fn is_among(word: &[u8], words: &str) -> bool {
     words.split(' ').any(|known| known.as_bytes() == word)

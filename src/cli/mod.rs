@@ -33,7 +33,8 @@ const EXAMPLES: &str = "  \
   cudald run --audit -- make -j8            build as without cudald, and list what would change
   cmake -DCMAKE_PROJECT_INCLUDE=\"$(cudald cmake)\" ..
   cudald doctor build                       tell whether a configured build uses cudald
-  cudald check --arch sm_90 app             tell whether a built program will load and launch";
+  cudald check --arch sm_90 app             tell whether a built program will load and launch
+  cudald shrink libbig.so libsmall.so       leave out the device code that no GPU can use";
 
 fn environment() -> String {
     let rows = TABLE.iter().map(|it| format!("  {:27}{}", format!("{}={}", it.name, it.value), it.help));
@@ -95,8 +96,10 @@ enum Command {
 pub(crate) fn run(args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> {
     let mut text = Vec::new();
     let Cli { dry_run, command } = Cli::parse_from(std::iter::once("cudald".into()).chain(args));
-    if dry_run && !matches!(command, Command::Run(_)) {
-        Cli::command().error(ErrorKind::ArgumentConflict, "--dry-run is only for links and for cudald run").exit();
+    if dry_run && !matches!(command, Command::Run(_) | Command::Shrink(_)) {
+        Cli::command()
+            .error(ErrorKind::ArgumentConflict, "--dry-run is only for links, cudald run and cudald shrink")
+            .exit();
     }
     match command {
         Command::Run(mut args) => {
@@ -113,7 +116,7 @@ pub(crate) fn run(args: Vec<OsString>, settings: &Settings) -> Result<ExitCode> 
         Command::Completions { shell } => clap_complete::generate(shell, &mut Cli::command(), "cudald", &mut text),
         Command::Man => man::render(&mut text)?,
         Command::Extract { file, module, output } => extract::run(&file, &module, &output)?,
-        Command::Shrink(args) => shrink::run(args, settings)?,
+        Command::Shrink(args) => shrink::run(args, dry_run || settings.dry_run)?,
     }
     report::print(text);
     Ok(ExitCode::SUCCESS)

@@ -1,4 +1,11 @@
-//! What a cubin holds, for comparing a module's with the one that nvlink made of it.
+//! What a cubin holds, for comparing a module's with the one that nvlink made of it, and for editing it.
+
+mod edit;
+mod sass;
+mod tables;
+
+pub(crate) use edit::Cubin;
+pub(crate) use tables::Use;
 
 use crate::formats::{Elf, Section};
 use foldhash::{HashMap, HashSet};

@@ -3,6 +3,7 @@
 pub(crate) mod claims;
 pub(crate) mod cubin;
 pub(crate) mod fatbin;
+pub(crate) mod host;
 pub(crate) mod libraries;
 pub(crate) mod module;
 pub(crate) mod objects;

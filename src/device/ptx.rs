@@ -1,4 +1,4 @@
-//! Reading PTX text, as tokens and as the statements of its top level.
+//! Reading PTX text, as tokens and as the statements of its top level, and cutting parts out of it.
 
 use anyhow::{Result, anyhow};
 use memchr::memmem;
@@ -13,6 +13,8 @@ pub(crate) struct Statement<'t> {
     pub head: &'t [u8],
     /// A function's code or a variable's initial value.
     pub body: Option<&'t [u8]>,
+    /// Where all of it lies in the text.
+    pub range: Range<usize>,
 }
 
 impl<'t> Statement<'t> {
@@ -60,20 +62,32 @@ pub(crate) fn statements(text: &[u8]) -> impl Iterator<Item = Result<Statement<'
             first = next_token(text, first.end)?;
         }
         let statement = statement_at(text, first.start);
-        at = statement.as_ref().map_or(text.len(), |&(_, end)| end);
-        Some(statement.map(|(statement, _)| statement).ok_or_else(|| anyhow!("its PTX is cut off")))
+        at = statement.as_ref().map_or(text.len(), |statement| statement.range.end);
+        Some(statement.ok_or_else(|| anyhow!("its PTX is cut off")))
     })
 }
 
-/// The statement that begins at `start`, and its end.
-fn statement_at(text: &[u8], start: usize) -> Option<(Statement<'_>, usize)> {
+/// `text` without the parts `cuts`, which may overlap.
+pub(crate) fn without(text: &[u8], mut cuts: Vec<Range<usize>>) -> Vec<u8> {
+    cuts.sort_by_key(|cut| cut.start);
+    let (mut kept, mut next) = (Vec::new(), 0);
+    for cut in cuts {
+        kept.extend(text.get(next..cut.start).unwrap_or_default());
+        next = next.max(cut.end);
+    }
+    kept.extend(&text[next..]);
+    kept
+}
+
+/// The statement that begins at `start`.
+fn statement_at(text: &[u8], start: usize) -> Option<Statement<'_>> {
     let mut token = next_token(text, start)?;
     while !b";={".contains(&text[token.start]) {
         token = next_token(text, token.end)?;
     }
     let head = &text[start..token.start];
     let last = match text[token.start] {
-        b';' => return Some((Statement { head, body: None }, token.end)),
+        b';' => return Some(Statement { head, body: None, range: start..token.end }),
         b'=' => b';',
         _ => b'}',
     };
@@ -83,7 +97,7 @@ fn statement_at(text: &[u8], start: usize) -> Option<(Statement<'_>, usize)> {
         at += text[at..].iter().position(|byte| matches!(byte, b'{' | b'}' | b';' | b'/' | b'"'))?;
         depth += i64::from(text[at] == b'{') - i64::from(text[at] == b'}');
         if depth == 0 && text[at] == last {
-            return Some((Statement { head, body: Some(&text[token.start..at]) }, at + 1));
+            return Some(Statement { head, body: Some(&text[token.start..at]), range: start..at + 1 });
         }
         at = past_comment_or_string(text, at).unwrap_or(at + 1);
     }

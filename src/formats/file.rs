@@ -109,6 +109,11 @@ impl File {
         Self { path: path.to_owned(), identity: Identity::InMemory(path.to_owned()), origin: Some(origin), ..self }
     }
 
+    /// The same file, which messages call `name`.
+    pub(crate) fn called(self, name: PathBuf) -> Self {
+        Self { origin: Some(name), ..self }
+    }
+
     /// Whether cudald makes it, as opposed to the user's build.
     pub(crate) fn is_artifact(&self) -> bool {
         self.origin.is_some()
@@ -129,6 +134,17 @@ impl File {
         match &self.bytes {
             Bytes::Read(bytes) => bytes,
             Bytes::Mapped(map) => map,
+        }
+    }
+
+    /// Frees the memory behind `part`, which is read from the disk again if it is needed.
+    pub(crate) fn release(&self, part: &[u8]) {
+        if let (Bytes::Mapped(map), Identity::Inode { .. }) = (&self.bytes, &self.identity)
+            && map.as_ptr_range().contains(&part.as_ptr())
+        {
+            let offset = part.as_ptr().addr() - map.as_ptr().addr();
+            // SAFETY: a file that was opened as it is has no changed pages, so the same bytes come back.
+            let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, part.len()) };
         }
     }
 

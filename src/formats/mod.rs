@@ -12,6 +12,7 @@ pub(crate) mod names;
 pub(crate) mod offload;
 pub(crate) mod patch;
 pub(crate) mod script;
+pub(crate) mod segments;
 pub(crate) mod tables;
 mod thin;
 

@@ -1,7 +1,8 @@
 //! Changing an ELF file: single fields, symbols, and the size of a section.
 
 use super::{Elf, Section, Source, Symbol};
-use object::elf::{SHT_SYMTAB, SHT_SYMTAB_SHNDX, STB_GLOBAL, STV_HIDDEN, SectionHeader64, Sym64};
+use object::elf::{ProgramHeader64, SHT_SYMTAB, SHT_SYMTAB_SHNDX, STB_GLOBAL, STV_HIDDEN, SectionHeader64, Sym64};
+use object::read::elf::FileHeader;
 use object::{LittleEndian as LE, U64, pod};
 use std::borrow::Cow;
 use std::ops::Range;
@@ -17,6 +18,11 @@ pub(crate) type Pieces<'a> = Vec<Cow<'a, [u8]>>;
 
 pub(crate) fn length_of(pieces: &Pieces) -> usize {
     pieces.iter().map(|piece| piece.len()).sum()
+}
+
+/// The table of segments; `None` if it is cut off.
+pub(crate) fn segments(elf: Elf<'_>) -> Option<&[ProgramHeader64<LE>]> {
+    elf.header().program_headers(LE, elf.data).ok()
 }
 
 /// Gives a 64-bit `field` of `elf` a new value.

@@ -6,7 +6,7 @@
 use super::DeviceJob;
 use crate::base::text::{base_name, os, path};
 use crate::device::Module;
-use crate::device::shrink::Policy;
+use crate::device::shrink::{Policy, Surroundings};
 use crate::formats::patch::Patch;
 use crate::formats::{File, Source, archive_writer};
 use std::ffi::OsString;
@@ -66,6 +66,7 @@ pub(crate) enum Step<'a> {
 #[derive(Clone, Debug, Hash)]
 pub(crate) struct Shrinking {
     pub policy: Policy,
+    pub around: Surroundings,
     /// The offsets of the members to copy, in order; none for an object.
     pub members: Vec<u64>,
     /// The members, or 0 for an object, whose relocatable code no listed GPU can need.

@@ -51,7 +51,7 @@ impl Script {
             Step::Bundle { members, to } => {
                 let offsets: Vec<_> = members.iter().filter_map(|it| Some(it.member?.offset.to_string())).collect();
                 let archive = self.command(members.first().map(|member| &member.file.path));
-                vec![format!("cudald shrink --members={} -- {archive} {}", offsets.join(","), place(to))]
+                vec![format!("cudald shrink --step --members={} -- {archive} {}", offsets.join(","), place(to))]
             }
             Step::ExtractModule { module, to } => {
                 let words = [module.source.file.path.as_os_str(), os(module.id)];
@@ -65,18 +65,21 @@ impl Script {
                 std::iter::once(copy).chain(patches.iter().map(patch)).collect()
             }
             Step::Run { command, .. } => vec![format!("(cd {} && {})", self.word(dir), self.command(command))],
-            Step::Shrink { file, shrinking: Shrinking { policy, members, linked }, to } => {
+            Step::Shrink { file, shrinking: Shrinking { policy, around, members, linked }, to } => {
                 let joined = |name: &str, items: Vec<String>| {
                     (!items.is_empty()).then(|| format!(" --{name}={}", items.join(",")))
                 };
                 let options = [
                     policy.compress.then(|| " --compress".to_owned()),
                     joined("arch", policy.gpus.iter().map(ToString::to_string).collect()),
+                    joined("remove", policy.remove.iter().map(|removal| removal.name().to_owned()).collect()),
+                    joined("tables", around.unused_by_host.iter().map(|name| quote(os(name))).collect()),
+                    joined("linked-for", around.linked_for.iter().map(ToString::to_string).collect()),
                     joined("members", members.iter().map(ToString::to_string).collect()),
                     joined("linked", linked.iter().map(ToString::to_string).collect()),
                 ];
                 let options: String = options.into_iter().flatten().collect();
-                vec![format!("cudald shrink{options} -- {} {}", self.word(&file.path), place(to))]
+                vec![format!("cudald shrink --step{options} -- {} {}", self.word(&file.path), place(to))]
             }
             Step::DeviceLink(job) => match &job.origin {
                 Origin::Injected(recipe) => match job.nvcc_call(recipe) {

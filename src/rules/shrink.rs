@@ -35,7 +35,8 @@ pub(crate) fn targets_for(context: &Context, modules: &[Module], targets: Vec<Ar
 }
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
-    let policy = Policy { compress: context.settings.compress, gpus: context.settings.gpus.clone() };
+    let policy =
+        Policy { compress: context.settings.compress, gpus: context.settings.gpus.clone(), ..Policy::default() };
     let link = context.link;
     if !policy.compress && policy.gpus.is_empty() {
         return Ok(None);
@@ -79,11 +80,18 @@ fn shrinking(objects: &[&InputFile], policy: &Policy, linked: &HashSet<&[u8]>) -
     let linked: Vec<_> = objects.iter().filter(is_linked).map(|object| offset(object).unwrap_or(0)).collect();
     let changes = |object: &&InputFile| {
         let mut fatbins = fatbins_in(object.elf, LINKED_CODE).chain(fatbins_in(object.elf, MODULE_CODE));
-        is_planned_device_link(object) && policy.compress || fatbins.any(|fatbin| policy.changes(&fatbin))
+        is_planned_device_link(object) && policy.compress
+            || fatbins
+                .any(|fatbin| policy.may_change(&fatbin, crate::device::shrink::Role::Finished, &Default::default()))
     };
     let mut members: Vec<_> = objects.iter().filter_map(offset).collect();
     members.sort_unstable();
-    (!linked.is_empty() || objects.iter().any(changes)).then(|| Shrinking { policy: policy.clone(), members, linked })
+    (!linked.is_empty() || objects.iter().any(changes)).then(|| Shrinking {
+        policy: policy.clone(),
+        around: Default::default(),
+        members,
+        linked,
+    })
 }
 
 /// Whether it is a device link that cudald is yet to make, or has made, for the listed GPUs.

@@ -2,10 +2,11 @@
 
 mod table;
 
-pub(crate) use table::TABLE;
+pub(crate) use table::{KNOWN_GPUS, TABLE, gpu, removal};
 
 use super::text::{nearest, show};
 use super::{Arch, Diagnostic};
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -41,6 +42,26 @@ pub(crate) enum LibraryForm {
     Static,
 }
 
+/// Device code or data that the output can do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Removal {
+    Unused,
+    Debug,
+}
+
+pub(crate) type Removals = BTreeSet<Removal>;
+
+impl Removal {
+    pub(crate) const ALL: [Self; 2] = [Self::Unused, Self::Debug];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Unused => "unused",
+            Self::Debug => "debug",
+        }
+    }
+}
+
 /// Every setting that [`TABLE`] lists, and what an outer cudald has passed down.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
@@ -55,6 +76,7 @@ pub(crate) struct Settings {
     pub compress: bool,
     /// The GPUs to keep code for; none means all.
     pub gpus: Vec<Arch>,
+    pub remove: Removals,
     pub libraries: Option<LibraryForm>,
     pub cache_dir: Option<PathBuf>,
     pub cache_size: u64,
@@ -151,6 +173,7 @@ mod tests {
             ("CUDALD_COMPRESS", "flase", "did you mean false?", false),
             ("CUDALD_DISABLE", "shrink,devicelink", "did you mean device-link?", false),
             ("CUDALD_ARCH", "sm_80,sm_9O", "did you mean sm_90?", true),
+            ("CUDALD_REMOVE", "unused,dbug", "did you mean debug?", true),
             ("CUDALD_ARCHS", "sm_80", "did you mean CUDALD_ARCH?", false),
             ("CUDALD_CACHE_SIZE", "2GiBs", "did you mean 2G?", false),
             ("CUDALD_TRACE", "cudald=loud", "debug", false),

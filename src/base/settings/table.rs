@@ -1,6 +1,6 @@
 //! The one table of settings. `--help` and the manual page print it, and a test holds the reference to it.
 
-use super::{AUDIT, CACHE_DIR, DRY_RUN, Engine, LOG, LibraryForm, Settings, TRACE};
+use super::{AUDIT, CACHE_DIR, DRY_RUN, Engine, LOG, LibraryForm, Removal, Settings, TRACE};
 use crate::base::Arch;
 use crate::base::text::{list, nearest, parse_size, show};
 use anyhow::{Context, Result, anyhow};
@@ -67,6 +67,12 @@ pub(crate) static TABLE: &[Setting] = &[
             store(&mut it.gpus, items(&show(value)).map(gpu).collect::<Result<_>>()?)
         })
     },
+    Setting {
+        chooses_code: true,
+        ..row("CUDALD_REMOVE", "unused,debug", "Leaves that device code and data out of the output", |it, value| {
+            store(&mut it.remove, items(&show(value)).map(removal).collect::<Result<_>>()?)
+        })
+    },
     row("CUDALD_LIBRARIES", "FORM", "Adds libraries as shared or as static ones", |it, value| {
         let forms = [("shared", LibraryForm::Shared), ("static", LibraryForm::Static)];
         store(&mut it.libraries, Some(choice(value, &forms)?))
@@ -96,7 +102,7 @@ const SWITCH: [(&str, bool); 8] = [
     ("off", false),
 ];
 
-const KNOWN_GPUS: [u32; 24] =
+pub(crate) const KNOWN_GPUS: [u32; 24] =
     [35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 107, 110, 120, 121];
 
 fn store<T>(field: &mut T, value: T) -> Result<()> {
@@ -122,8 +128,12 @@ fn choice<T: Copy>(value: &OsStr, choices: &[(&str, T)]) -> Result<T> {
     found.with_context(|| format!("its values are {}; did you mean {}?", list(words()), nearest(&show(value), words())))
 }
 
+pub(crate) fn removal(name: &str) -> Result<Removal> {
+    choice(name.as_ref(), &Removal::ALL.map(|removal| (removal.name(), removal)))
+}
+
 /// `86` and `8.6` mean `sm_86`.
-fn gpu(name: &str) -> Result<Arch> {
+pub(crate) fn gpu(name: &str) -> Result<Arch> {
     let number = name.replace('.', "").parse::<Arch>().ok().map(|arch| arch.number);
     number.filter(|number| KNOWN_GPUS.contains(number)).map(Arch::plain).with_context(|| {
         let known = KNOWN_GPUS.map(|number| Arch::plain(number).to_string());

@@ -38,6 +38,15 @@ impl Packing {
         }
     }
 
+    /// That format at levels for code that NVIDIA's tools had compressed: a usual one, and the highest.
+    pub fn again(compression: Compression) -> [Self; 2] {
+        match compression {
+            Compression::None => [Self::Plain; 2],
+            Compression::Lz4 => [Self::Lz4(9), Self::Lz4(12)],
+            Compression::Zstd => [Self::Zstd(ZSTD_LEVEL), Self::Zstd(19)],
+        }
+    }
+
     /// The flag of this format, and `code` in it.
     fn pack(self, code: &[u8]) -> Result<(u64, Cow<'_, [u8]>)> {
         Ok(match self {
@@ -79,6 +88,11 @@ impl<'a> Fatbin<'a> {
 impl<'a> Entry<'a> {
     pub fn compression(&self) -> Compression {
         self.images[0].compression
+    }
+
+    /// The bytes of its code when decompressed, by its header.
+    pub fn code_size(&self) -> usize {
+        layout::ORIGINAL_SIZE.size_in(&self.bytes[..PAYLOAD_OFFSET.size_in(self.bytes)]).max(self.bytes.len())
     }
 
     /// Whether [`Self::rewritten`] can write it. LTO IR is scrambled, and old headers lack a field.

@@ -1,14 +1,25 @@
-//! Writing a copy of an object or an archive with less device code.
+//! Writing a copy of a file with less device code.
 
+mod linked;
 mod object;
+mod section;
+mod verify;
+
+pub(crate) use verify::verify;
 
 use super::cache::Cache;
-use crate::base::settings::Settings;
+use crate::base::Diagnostic;
+use crate::base::settings::{Removal, Settings};
 use crate::base::text::show;
+use crate::device::host::unused_variables;
 use crate::device::module::{LINKED_CODE, MODULE_CODE};
-use crate::formats::{Archive, Contents, Elf, File, Source, Store, archive_writer};
+use crate::device::shrink::{Policy, Surroundings};
+use crate::formats::patch::{Pieces, length_of};
+use crate::formats::{Archive, Elf, File, FileKind, Source, Store, archive_writer, kind};
 use crate::plan::Shrinking;
-use anyhow::{Context, Result, ensure};
+use crate::report;
+use anyhow::{Context, Result, bail, ensure};
+use std::cell::RefCell;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use twox_hash::XxHash3_128;
@@ -18,62 +29,173 @@ const WORTH_CACHING: u64 = 1_000_000;
 /// An entry is read into memory whole.
 const LARGEST_CACHED: usize = 150_000_000;
 
-/// The objects of `file` that go into the copy.
-fn sources<'a>(file: &'a File, members: &[u64], store: &'a Store) -> Option<Vec<Source<'a>>> {
-    match Archive::parse(file) {
-        Some(archive) => members.iter().map(|&offset| archive.member(offset, store)).collect(),
-        None => Some(vec![Source::whole(file)]),
+/// A file, and the parts of it that go into the copy.
+pub(crate) struct Input<'a> {
+    file: &'a File,
+    store: &'a Store,
+    pub sources: Vec<Source<'a>>,
+}
+
+impl<'a> Input<'a> {
+    /// The whole of an object, an archive, a program or a shared library.
+    pub(crate) fn whole(file: &'a File, store: &'a Store) -> Result<Self> {
+        let sources = match (Archive::parse(file), FileKind::of(file.data())) {
+            (Some(archive), _) => archive.members(store).collect(),
+            (_, FileKind::Elf) => Elf::parse(file.data()).map(|_| vec![Source::whole(file)]),
+            (_, FileKind::Archive | FileKind::ForeignElf) => None,
+            _ => bail!("it is no program, library, object, archive or wheel"),
+        };
+        Ok(Self { file, store, sources: sources.with_context(|| kind::why_unreadable(file.data()))? })
+    }
+
+    /// An object, or the `members` of an archive.
+    fn part(file: &'a File, members: &[u64], store: &'a Store) -> Result<Self> {
+        let Some(archive) = Archive::parse(file) else { return Self::whole(file, store) };
+        let sources: Option<_> = members.iter().map(|&offset| archive.member(offset, store)).collect();
+        Ok(Self { file, store, sources: sources.context("it lacks a member")? })
+    }
+
+    pub(crate) fn elves(&self) -> impl Iterator<Item = Elf<'a>> {
+        self.sources.iter().filter_map(|source| Elf::parse(source.data))
+    }
+
+    /// The bytes of device code in it.
+    pub(crate) fn device_bytes(&self) -> u64 {
+        let sections = self.elves().flat_map(Elf::sections);
+        sections.filter(|it| [LINKED_CODE, MODULE_CODE].contains(&it.name)).map(|it| it.data.len() as u64).sum()
+    }
+
+    /// Whether its members are files of their own. The copy holds them.
+    pub(crate) fn is_thin(&self) -> bool {
+        Archive::parse(self.file).is_some_and(|archive| archive.is_thin())
+    }
+
+    /// Whether it is sure to have none. A file with damaged headers or without any may have some.
+    pub(crate) fn is_without_device_code(&self) -> bool {
+        let is_readable = |source: &Source| FileKind::of(source.data) != FileKind::Elf || sound(source).is_ok();
+        self.device_bytes() == 0 && self.sources.iter().all(is_readable)
+    }
+
+    /// How to shrink it if nothing is known of other files.
+    pub(crate) fn on_its_own(&self, policy: &Policy) -> Shrinking {
+        let mut around = Surroundings::default();
+        if policy.removes(Removal::Unused) {
+            around.unused_by_host = unused_variables(self.elves());
+        }
+        // An object's or an archive's modules may still go into another device link.
+        if let [Source { member: None, data, .. }] = self.sources[..] {
+            around.linked_for = Elf::parse(data).map(linked::linked_for).unwrap_or_default();
+        }
+        Shrinking { policy: policy.clone(), around, members: Vec::new(), linked: Vec::new() }
+    }
+
+    /// The bytes that a copy would save, and why parts would stay as they are.
+    pub(crate) fn saving(&self, shrinking: &Shrinking) -> Result<(u64, Vec<Diagnostic>)> {
+        let (mut saved, left) = (0, RefCell::default());
+        for &source in &self.sources {
+            saved += (source.data.len() - length_of(&self.contents(source, shrinking, &left)?)) as u64;
+        }
+        Ok((saved, left.into_inner()))
+    }
+
+    /// Writes the copy, and tells why members stay as they are. The outer error is the input's, and the inner the output's.
+    pub(crate) fn write(&self, shrinking: &Shrinking, output: &Path) -> Result<std::io::Result<Vec<Diagnostic>>> {
+        let left = RefCell::default();
+        let archive = Archive::parse(self.file);
+        let whole = if archive.is_none() { self.contents(self.sources[0], shrinking, &left)? } else { Vec::new() };
+        let write = || {
+            let mut out = BufWriter::new(std::fs::File::create(output)?);
+            if let Some(old) = archive {
+                let contents = |source| self.contents(source, shrinking, &left).map_err(std::io::Error::other);
+                archive_writer::write(&mut out, &self.sources, &old.definitions(self.store), contents)?;
+            }
+            whole.iter().try_for_each(|piece| out.write_all(piece))?;
+            out.flush()
+        };
+        Ok(write().map(|()| left.take()))
+    }
+
+    /// A member that cannot be shrunk is no reason to give up the others.
+    fn contents(
+        &self,
+        source: Source<'a>,
+        shrinking: &Shrinking,
+        left: &RefCell<Vec<Diagnostic>>,
+    ) -> Result<Pieces<'a>> {
+        let pieces = match shrunk(source, shrinking) {
+            Err(cause) if source.member.is_some() => {
+                left.borrow_mut().push(left_as_it_is(&source.label(), &cause));
+                None
+            }
+            result => result?,
+        };
+        Ok(pieces.unwrap_or_else(|| vec![source.data.into()]))
     }
 }
 
-fn bytes_in(sources: &[Source]) -> u64 {
-    let sections = sources.iter().filter_map(|source| Elf::parse(source.data)).flat_map(Elf::sections);
-    sections
-        .filter(|section| [LINKED_CODE, MODULE_CODE].contains(&section.name))
-        .map(|section| section.data.len() as u64)
-        .sum()
+pub(crate) fn left_as_it_is(name: &str, cause: &anyhow::Error) -> Diagnostic {
+    Diagnostic::warning(format!("{name} is left as it is: {cause:#}"))
+}
+
+/// An ELF file all of whose sections can be read.
+fn sound<'a>(source: &Source<'a>) -> Result<Elf<'a>> {
+    const DAMAGED: &str = "it is a damaged ELF file";
+    let elf = Elf::parse(source.data).context(DAMAGED)?;
+    ensure!(!elf.section_headers().is_empty(), "it has no section headers, by which device code is found");
+    ensure!(
+        elf.machine() == ::object::elf::EM_CUDA || elf.sections().count() + 1 == elf.section_headers().len(),
+        DAMAGED
+    );
+    Ok(elf)
+}
+
+/// The smaller object or linked file; `None` if nothing in it gets smaller.
+fn shrunk<'a>(source: Source<'a>, shrinking: &Shrinking) -> Result<Option<Pieces<'a>>> {
+    if FileKind::of(source.data) != FileKind::Elf {
+        return Ok(None);
+    }
+    let elf = sound(&source)?;
+    let sections = section::repack_all(source, elf, shrinking)?;
+    if sections.is_empty() {
+        Ok(None)
+    } else if elf.is_relocatable() {
+        object::splice(elf, sections).map(Some).context("something in it points into the middle of a fatbin")
+    } else {
+        linked::splice(elf, sections).map(Some)
+    }
 }
 
 /// The bytes of device code in the parts of `input` that were copied, and in `output`.
 pub(crate) fn measure(input: &Path, shrinking: &Shrinking, output: &Path) -> Option<(u64, u64)> {
     let store = Store::default();
-    let (input, output) = (store.open(input).ok()?, store.open(output).ok()?);
-    let copied: Vec<_> = Archive::parse(output).into_iter().flat_map(Archive::offsets).collect();
-    Some((bytes_in(&sources(input, &shrinking.members, &store)?), bytes_in(&sources(output, &copied, &store)?)))
+    let before = Input::part(store.open(input).ok()?, &shrinking.members, &store).ok()?;
+    let after = Input::whole(store.open(output).ok()?, &store).ok()?;
+    Some((before.device_bytes(), after.device_bytes()))
 }
 
-/// Writes the copy of `input` to `output`.
+/// Writes the copy of a link's `input` to `output`. What cannot be shrunk is copied as it is.
 pub(crate) fn run(input: &Path, shrinking: &Shrinking, output: &Path) -> Result<()> {
     let store = Store::default();
     let file = store.open(input).with_context(|| format!("cannot read {}", show(input)))?;
-    ensure!(
-        matches!(file.contents(), Contents::Object(_) | Contents::Archive(_)),
-        "cannot shrink {}: it is neither an object nor an archive",
-        show(input)
-    );
-    let sources =
-        sources(file, &shrinking.members, &store).with_context(|| format!("{} lacks a member", show(input)))?;
+    let part =
+        Input::part(file, &shrinking.members, &store).with_context(|| format!("cannot shrink {}", show(input)))?;
 
-    // Leaving images out is as quick as copying a cached result, so only compression is cached.
-    let settings = Settings::from_environment();
-    let is_cached = shrinking.policy.compress && !settings.dry_run && bytes_in(&sources) >= WORTH_CACHING;
-    let cache = is_cached.then(|| Cache::open(&settings).ok()).flatten().map(|cache| (cache, key(&sources, shrinking)));
+    // Leaving images out is as quick as copying a cached result, so that alone is not cached.
+    let (settings, policy) = (Settings::from_environment(), &shrinking.policy);
+    let is_slow = (policy.compress || !policy.remove.is_empty()) && part.device_bytes() >= WORTH_CACHING;
+    let cache = if is_slow && !settings.dry_run { Cache::open(&settings).ok() } else { None };
+    let cache = cache.map(|cache| (cache, key(&part.sources, shrinking)));
     if let Some(entry) = cache.as_ref().and_then(|(cache, key)| cache.get(key)) {
         return super::steps::write(output, &entry.object()?);
     }
 
-    let write = || {
-        let mut out = BufWriter::new(std::fs::File::create(output)?);
-        let shrunk = |source| object::shrunk(source, shrinking);
-        match Archive::parse(file) {
-            Some(old) => archive_writer::write(&mut out, &sources, &old.definitions(&store), shrunk)?,
-            None => shrunk(Source::whole(file))?.iter().try_for_each(|piece| out.write_all(piece))?,
-        }
-        anyhow::Ok(out.flush()?)
-    };
-    write().with_context(|| format!("cannot write {}", show(output)))?;
-    if let Some(((cache, key), made)) =
-        cache.zip(File::open(output).ok()).filter(|(_, made)| made.data().len() <= LARGEST_CACHED)
+    let copy = |cause| std::fs::write(output, file.data()).map(|()| vec![left_as_it_is(&show(input), &cause)]);
+    let left = part.write(shrinking, output).unwrap_or_else(copy);
+    let left = left.with_context(|| format!("cannot write {}", show(output)))?;
+    left.iter().for_each(report::emit);
+    if let Some(((cache, key), made)) = cache.zip(File::open(output).ok())
+        && left.is_empty()
+        && made.data().len() <= LARGEST_CACHED
     {
         cache.put(&key, made.data());
     }
