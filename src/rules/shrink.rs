@@ -1,24 +1,26 @@
-//! `shrink`: `CUDALD_COMPRESS` and `CUDALD_ARCH`. It comes last, when it is settled which
-//! objects the link takes, and replaces each input that has device code by a smaller copy.
+//! `shrink`: `CUDALD_COMPRESS`, `CUDALD_ARCH` and `CUDALD_REMOVE`. It comes last, when it is settled
+//! which objects the link takes, and replaces each input that has device code by a smaller copy.
 
-use super::{Proposal, Rule, Stage};
+use super::{Proposal, Rule, Stage, certain};
+use crate::base::settings::Removal;
 use crate::base::text::{brief_list, list};
 use crate::base::{Arch, Diagnostic};
 use crate::device::fatbin::{Fatbin, Kind};
-use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in, module_ids};
-use crate::device::shrink::{Policy, loaded_on};
-use crate::device::symbols::DeviceSymbols;
+use crate::device::host::unused_variables;
+use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in, module_ids, unknown_code};
+use crate::device::shrink::{Policy, Role, Surroundings, linked_by_all, loaded_on};
+use crate::device::symbols::{DeviceSymbols, Names};
 use crate::device::{Module, libraries};
 use crate::facts::Context;
 use crate::facts::survey::DeviceLink;
 use crate::formats::File;
-use crate::plan::{Artifact, Change, LastingFix, Repair, Shrinking};
+use crate::plan::{Artifact, Change, Finding, LastingFix, Repair, Shrinking};
 use crate::resolve::InputFile;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use serde_json::json;
 use std::collections::BTreeMap;
 
-pub(super) const RULE: Rule = Rule { stage: Stage::Shrink, repair, ..Rule::named("shrink") };
+pub(super) const RULE: Rule = Rule { stage: Stage::Shrink, repair, review, ..Rule::named("shrink") };
 
 /// Of `targets`, the best for each listed GPU; where none suits, the GPU's own if every module serves it.
 pub(crate) fn targets_for(context: &Context, modules: &[Module], targets: Vec<Arch>) -> Vec<Arch> {
@@ -35,10 +37,8 @@ pub(crate) fn targets_for(context: &Context, modules: &[Module], targets: Vec<Ar
 }
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
-    let policy =
-        Policy { compress: context.settings.compress, gpus: context.settings.gpus.clone(), ..Policy::default() };
-    let link = context.link;
-    if !policy.compress && policy.gpus.is_empty() {
+    let (policy, link) = (Policy::of(context.settings), context.link);
+    if policy == Policy::default() {
         return Ok(None);
     }
     let linked = linked_modules(context, &policy.gpus);
@@ -52,17 +52,70 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     for (_, object) in link.objects() {
         by_file.entry(mentions[object.input].unwrap_or(object.input)).or_default().push(object);
     }
+    let unused = Unused::of(context, &policy);
+    let shrinking = |objects: &[&InputFile]| shrinking(objects, &policy, unused.around(objects), &linked);
     let shrinkings: BTreeMap<_, _> =
-        by_file.iter().filter_map(|(&index, objects)| Some((index, shrinking(objects, &policy, &linked)?))).collect();
+        by_file.iter().filter_map(|(&index, objects)| Some((index, shrinking(objects)?))).collect();
 
     let (mut changes, mut names) = (Vec::new(), Vec::new());
     for (index, input) in link.inputs.files.iter().enumerate().filter(|(_, input)| !input.from_script) {
         let Some(shrinking) = shrinkings.get(&mentions[index].unwrap_or(index)) else { continue };
         let copy = Artifact::shrunk(input.file, shrinking.clone());
-        changes.push(Change::shrink_file(link, input, copy, !policy.gpus.is_empty()));
+        let drops_code = !policy.gpus.is_empty() || policy.removes(Removal::Unused);
+        changes.push(Change::shrink_file(link, input, copy, drops_code));
         names.extend(mentions[index].is_none_or(|first| first == index).then(|| input.file.label()));
     }
     Ok((!changes.is_empty()).then(|| describe(&policy, names, changes)))
+}
+
+fn review(context: &Context) -> Vec<Finding> {
+    if Policy::of(context.settings) == Policy::default() {
+        return Vec::new();
+    }
+    certain(context.link.objects().filter_map(|(_, object)| {
+        let unknown = unknown_code(object.elf)?;
+        Some(Diagnostic::warning(format!("{} is left as it is: it has {unknown}", object.source.label())))
+    }))
+}
+
+/// What the whole link shows to be unused.
+#[derive(Default)]
+struct Unused<'a> {
+    variables: Names,
+    /// For each module, the architectures of its device link, unless a later link may claim the module.
+    linked_for: HashMap<&'a [u8], Vec<Arch>>,
+}
+
+impl<'a> Unused<'a> {
+    fn of(context: &Context<'a, '_>, policy: &Policy) -> Self {
+        if !policy.removes(Removal::Unused) {
+            return Self::default();
+        }
+        let mut linked_for = HashMap::default();
+        for link in context.survey().links.iter().filter(|link| !is_claimable(context, link)) {
+            let targets = linked_by_all(link.fatbins.iter().map(|fatbin| fatbin.sass_archs().collect()));
+            linked_for.extend(link.covers.iter().map(|&id| (id, targets.clone())));
+        }
+        Self { variables: unused_variables(context.link.objects().map(|(_, object)| object.elf)), linked_for }
+    }
+
+    /// The part that concerns `objects`, so that other files do not change their copy.
+    fn around(&self, objects: &[&InputFile]) -> Surroundings {
+        let elves = || objects.iter().map(|object| object.elf);
+        let mut unused_by_host = self.variables.clone();
+        // A device link has the variables that its modules register.
+        if !unused_by_host.is_empty() && elves().all(|elf| module_ids(elf).1.is_empty()) {
+            unused_by_host = &unused_by_host & &unused_variables(elves());
+        }
+        let modules = elves().filter(|elf| elf.section(MODULE_CODE).is_some()).flat_map(|elf| module_ids(elf).0);
+        let linked_for = linked_by_all(modules.map(|id| self.linked_for.get(id).cloned().unwrap_or_default()));
+        Surroundings { unused_by_host, linked_for }
+    }
+}
+
+/// Whether a later link may take over the modules of a shared library from its device link.
+fn is_claimable(context: &Context, link: &DeviceLink) -> bool {
+    context.link.line.options.shared && link.unit.source.file.is_artifact()
 }
 
 fn is_archive(file: &File) -> bool {
@@ -70,28 +123,33 @@ fn is_archive(file: &File) -> bool {
 }
 
 /// How to shrink the file that holds `objects`; `None` if nothing would change.
-fn shrinking(objects: &[&InputFile], policy: &Policy, linked: &HashSet<&[u8]>) -> Option<Shrinking> {
+fn shrinking(
+    objects: &[&InputFile],
+    policy: &Policy,
+    around: Surroundings,
+    linked: &HashSet<&[u8]>,
+) -> Option<Shrinking> {
     let offset = |object: &&InputFile| object.source.member.map(|member| member.offset);
     let is_linked = |object: &&&InputFile| {
         let (held, _) = module_ids(object.elf);
         held.iter().all(|id| linked.contains(id))
+            && unknown_code(object.elf).is_none()
             && fatbins_in(object.elf, MODULE_CODE).any(|fatbin| !fatbin.images.is_empty())
     };
     let linked: Vec<_> = objects.iter().filter(is_linked).map(|object| offset(object).unwrap_or(0)).collect();
     let changes = |object: &&InputFile| {
-        let mut fatbins = fatbins_in(object.elf, LINKED_CODE).chain(fatbins_in(object.elf, MODULE_CODE));
-        is_planned_device_link(object) && policy.compress
-            || fatbins
-                .any(|fatbin| policy.may_change(&fatbin, crate::device::shrink::Role::Finished, &Default::default()))
+        let may_change =
+            |(section, role)| fatbins_in(object.elf, section).any(|it| policy.may_change(&it, role, &around));
+        let has_work = [(LINKED_CODE, Role::Finished), (MODULE_CODE, Role::Module)].into_iter().any(may_change);
+        let is_yet_unknown = is_planned_device_link(object) && (policy.compress || !policy.remove.is_empty());
+        is_yet_unknown || has_work && unknown_code(object.elf).is_none()
     };
+    if linked.is_empty() && !objects.iter().any(changes) {
+        return None;
+    }
     let mut members: Vec<_> = objects.iter().filter_map(offset).collect();
     members.sort_unstable();
-    (!linked.is_empty() || objects.iter().any(changes)).then(|| Shrinking {
-        policy: policy.clone(),
-        around: Default::default(),
-        members,
-        linked,
-    })
+    Some(Shrinking { policy: policy.clone(), around, members, linked })
 }
 
 /// Whether it is a device link that cudald is yet to make, or has made, for the listed GPUs.
@@ -105,13 +163,12 @@ fn is_planned_device_link(object: &InputFile) -> bool {
 /// driver links the relocatable code itself. So may a later link that claims a shared library's modules.
 fn linked_modules<'a>(context: &Context<'a, '_>, gpus: &[Arch]) -> HashSet<&'a [u8]> {
     let survey = context.survey();
-    let is_claimable = |link: &DeviceLink| context.link.line.options.shared && link.unit.source.file.is_artifact();
     let complete = survey.links.iter().filter(|link| {
         let has_cubin = |gpu: &Arch| link.fatbins.iter().all(|it| matches!(loaded_on(it, *gpu), Some((Kind::Sass, _))));
         let will_have_cubin =
             |gpu: &Arch| link.covers.iter().filter_map(|id| survey.module(id)).all(|it| it.serves(gpu.as_gpu()));
         match link.fatbins.is_empty() {
-            _ if is_claimable(link) => false,
+            _ if is_claimable(context, link) => false,
             true => link.unit.source.file.is_artifact() && gpus.iter().all(will_have_cubin),
             false => gpus.iter().all(has_cubin),
         }
@@ -129,7 +186,11 @@ fn check_gpus(context: &Context, gpus: &[Arch], linked: &HashSet<&[u8]>) -> Resu
         let relocatable = fatbins_in(object.elf, MODULE_CODE).filter(|_| !held.iter().all(|id| linked.contains(id)));
         for fatbin in fatbins_in(object.elf, LINKED_CODE).filter(|_| covered.is_empty()).chain(relocatable) {
             let lacking: Vec<_> = gpus.iter().filter(|&&gpu| loaded_on(&fatbin, gpu).is_none()).collect();
-            if !lacking.is_empty() && !fatbin.images.is_empty() && (has_kernels(&fatbin) || !held.is_empty()) {
+            if !lacking.is_empty()
+                && !fatbin.images.is_empty()
+                && fatbin.unknown.is_none()
+                && (has_kernels(&fatbin) || !held.is_empty())
+            {
                 return Err(Diagnostic::error(format!("{} has no code for {}", object.source.label(), list(&lacking)))
                     .detail(format!("it has {}", list(fatbin.images.iter().map(|image| image.name()))))
                     .help("compile it for every GPU in CUDALD_ARCH, or list fewer")
@@ -144,20 +205,22 @@ fn describe<'a>(policy: &Policy, files: Vec<String>, changes: Vec<Change<'a>>) -
     let actions = [
         policy.compress.then(|| "compressed".to_owned()),
         (!policy.gpus.is_empty()).then(|| format!("kept for {} only", list(&policy.gpus))),
+        policy.removes(Removal::Unused).then(|| "rid of what no GPU can use".to_owned()),
+        policy.removes(Removal::Debug).then(|| "rid of debug information".to_owned()),
     ];
     let actions: Vec<_> = actions.into_iter().flatten().collect();
     let numbers: Vec<_> = policy.gpus.iter().map(|gpu| gpu.short_name()).collect();
     let gencodes = numbers.iter().map(|number| format!("-gencode=arch=compute_{number},code=sm_{number}"));
     let flags = gencodes.chain(policy.compress.then(|| "-Xfatbin=-compress-all".into())).collect::<Vec<_>>().join(" ");
+    let fix = |variable: &str| match policy.remove.is_empty() {
+        true => format!("keep the setting, or compile and device-link with {flags} ({variable})"),
+        false => "keep the setting".to_owned(),
+    };
     Repair::new(
         format!("the device code of {} is {}", brief_list(&files), actions.join(" and ")),
-        json!({ "files": files, "architectures": policy.gpus.iter().map(Arch::to_string).collect::<Vec<_>>(), "compressed": policy.compress }),
+        json!({ "files": files, "architectures": policy.gpus.iter().map(Arch::to_string).collect::<Vec<_>>(), "compressed": policy.compress, "removed": Vec::from_iter(policy.remove.iter().map(|it| it.name())) }),
         changes,
-        LastingFix::new(
-            format!("keep the setting, or compile and device-link with {flags} (CMAKE_CUDA_FLAGS)"),
-            format!("keep the setting, or compile and device-link with {flags} (copts)"),
-            format!("keep the setting, or compile and device-link with {flags} (NVCCFLAGS)"),
-        ),
+        LastingFix::new(fix("CMAKE_CUDA_FLAGS"), fix("copts"), fix("NVCCFLAGS")),
     )
 }
 

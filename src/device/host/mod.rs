@@ -52,6 +52,16 @@ fn has_flag(section: &Section, flag: u32) -> bool {
     section.header.sh_flags.get(LE) & u64::from(flag) != 0
 }
 
+/// The sections of constants and variables.
+fn data_sections(elf: Elf<'_>) -> impl Iterator<Item = Section<'_>> {
+    elf.sections().filter(|section| {
+        section.header.sh_type.get(LE) == elf::SHT_PROGBITS
+            && has_flag(section, elf::SHF_ALLOC)
+            && !has_flag(section, elf::SHF_EXECINSTR)
+            && ![LINKED_CODE, MODULE_CODE].contains(&section.name)
+    })
+}
+
 impl<'a> HostCode<'a> {
     /// `None` if cudald cannot read code for its processor.
     pub(crate) fn of(elf: Elf<'a>) -> Option<Self> {
@@ -123,15 +133,9 @@ impl<'a> HostCode<'a> {
         }
     }
 
-    /// The sections of constants and variables, with their addresses.
+    /// The sections of data, with their addresses.
     fn data(&self) -> impl Iterator<Item = (u64, Section<'a>)> {
-        let is_data = |section: &Section| {
-            section.header.sh_type.get(LE) == elf::SHT_PROGBITS
-                && has_flag(section, elf::SHF_ALLOC)
-                && !has_flag(section, elf::SHF_EXECINSTR)
-                && ![LINKED_CODE, MODULE_CODE].contains(&section.name)
-        };
-        self.elf.sections().filter(is_data).map(|section| (self.addresses[section.index], section))
+        data_sections(self.elf).map(|section| (self.addresses[section.index], section))
     }
 
     /// Every pointer that a relocation fills in, and every exported symbol.

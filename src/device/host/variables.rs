@@ -3,12 +3,13 @@
 //! The host reaches one through its shadow, a host variable whose address the runtime takes as a
 //! key, or by its name. So it is unused if only its registration has the address of either.
 
-use super::{HostCode, x86_64};
+use super::{HostCode, data_sections, x86_64};
 use crate::base::text::words;
+use crate::device::module::WRAPPERS;
 use crate::device::symbols::Names;
 use crate::formats::Elf;
 use crate::host::Target;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 /// A smaller variable is not worth editing an image for.
 pub(super) const SMALLEST_TABLE: u64 = 1024;
@@ -30,8 +31,8 @@ impl<'a> HostCode<'a> {
         Some(&rest[..memchr::memchr(0, rest)?])
     }
 
-    /// The variables that it registers, by the addresses of their names, and whether it also uses each.
-    fn variables(&self) -> HashMap<u64, (&'a [u8], bool)> {
+    /// The name of each table that it registers, and whether it also uses that.
+    fn variables(&self) -> Vec<(&'a [u8], bool)> {
         // On aarch64, gcc reaches a variable from its neighbours' addresses, so a use cannot be ruled out.
         let code = self.code.iter().filter(|_| self.target == Target::X86_64);
         let registrations: Vec<_> = code.flat_map(|(address, code)| x86_64::registrations(*address, code)).collect();
@@ -40,35 +41,34 @@ impl<'a> HostCode<'a> {
         let used: HashSet<_> =
             references.iter().filter(|it| !explained.contains(&it.place)).map(|it| it.target).collect();
 
-        let (mut variables, mut shadows) = (HashMap::default(), HashSet::default());
-        for Registration { shadow, name, .. } in &registrations {
-            let Some(text) = self.text_at(*name) else { continue };
-            let (_, is_used) = variables.entry(*name).or_insert((text, false));
-            *is_used |= used.contains(shadow) || used.contains(name) || !shadows.insert(shadow);
-        }
-        variables
+        let mut shadows = HashSet::default();
+        let variable = |Registration { shadow, name, .. }: &Registration| {
+            Some((self.text_at(*name)?, used.contains(shadow) || used.contains(name) || !shadows.insert(*shadow)))
+        };
+        registrations.iter().filter_map(variable).collect()
     }
 }
 
 /// The names under which `files`, which end up in one output, register tables that none of them uses.
 /// Modules may each have a table of one name, and then a use of any keeps all.
 pub(crate) fn unused_variables<'a>(files: impl IntoIterator<Item = Elf<'a>>) -> Names {
-    let hosts: Vec<_> = files.into_iter().filter_map(HostCode::of).collect();
-    let variables: Vec<_> = hosts.iter().map(HostCode::variables).collect();
-    let all = || variables.iter().flat_map(HashMap::values);
-    let mut unused: HashSet<_> = all().map(|&(name, _)| name).collect();
-    all().filter(|(_, is_used)| *is_used).for_each(|(name, _)| _ = unused.remove(name));
-
-    for (host, registered) in hosts.iter().zip(&variables) {
-        for (start, section) in host.data() {
-            if unused.is_empty() {
-                return Names::new();
-            }
-            for (at, word) in words(section.data).filter(|(at, word)| section.data.get(at + word.len()) == Some(&0)) {
-                if !registered.contains_key(&start.wrapping_add(at as u64)) {
-                    unused.remove(word);
-                }
-            }
+    let files: Vec<_> = files.into_iter().collect();
+    // The linker compiles an LTO object anew, so its machine code proves nothing.
+    let hosts = files.iter().filter(|elf| elf.section(WRAPPERS).is_some() && !elf.is_lto());
+    let variables: Vec<_> = hosts.filter_map(|&elf| HostCode::of(elf)).flat_map(|host| host.variables()).collect();
+    let registered: HashSet<_> = variables.iter().map(|(name, _)| name.as_ptr()).collect();
+    let mut unused: HashSet<_> = variables.iter().map(|&(name, _)| name).collect();
+    for (name, _) in variables.iter().filter(|(_, is_used)| *is_used) {
+        unused.remove(name);
+    }
+    // Any other string with such a name may be for looking it up.
+    for data in files.into_iter().flat_map(data_sections).map(|section| section.data) {
+        if unused.is_empty() {
+            break;
+        }
+        let strings = words(data).filter(|(at, word)| data.get(at + word.len()) == Some(&0));
+        for (_, name) in strings.filter(|(_, word)| !registered.contains(&word.as_ptr())) {
+            unused.remove(name);
         }
     }
     unused.into_iter().map(<[u8]>::to_vec).collect()

@@ -5,7 +5,7 @@ mod unread;
 
 use super::fatbin::{Compression, Entry, Fatbin, Image, Kind, Packing};
 use super::symbols::Names;
-use crate::base::settings::{Removal, Removals};
+use crate::base::settings::{Removal, Removals, Settings};
 use crate::base::{Arch, Suffix};
 use anyhow::Result;
 use code::Edit;
@@ -64,6 +64,10 @@ pub(crate) fn linked_by_all(links: impl IntoIterator<Item = Vec<Arch>>) -> Vec<A
 }
 
 impl Policy {
+    pub(crate) fn of(settings: &Settings) -> Self {
+        Self { compress: settings.compress, gpus: settings.gpus.clone(), remove: settings.remove.clone() }
+    }
+
     pub(crate) fn removes(&self, removal: Removal) -> bool {
         self.remove.contains(&removal)
     }

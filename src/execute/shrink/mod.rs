@@ -150,7 +150,7 @@ fn sound<'a>(source: &Source<'a>) -> Result<Elf<'a>> {
 }
 
 /// The smaller object or linked file; `None` if nothing in it gets smaller.
-fn shrunk<'a>(source: Source<'a>, shrinking: &Shrinking) -> Result<Option<Pieces<'a>>> {
+pub(crate) fn shrunk<'a>(source: Source<'a>, shrinking: &Shrinking) -> Result<Option<Pieces<'a>>> {
     if FileKind::of(source.data) != FileKind::Elf {
         return Ok(None);
     }
