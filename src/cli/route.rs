@@ -2,7 +2,7 @@
 
 use crate::base::Diagnostic;
 use crate::base::settings::{AUDIT, DRY_RUN, Settings, TALLY};
-use crate::base::text::{base_name, count, prefixed, quote, show};
+use crate::base::text::{base_name, count, is_among, prefixed, quote, show};
 use crate::driver::steer;
 use crate::execute;
 use crate::host::process::{self, cannot_run};
@@ -14,6 +14,7 @@ use crate::report::tally::{Outcome, Tally};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::SystemTime;
@@ -116,8 +117,8 @@ impl Build {
         if !is_cargo || args.nvcc {
             command.envs(routing::for_configure(&dir)?);
         }
-        // CMake would record a linker that it finds on PATH, and some build scripts of cargo's watch PATH.
-        command.envs(routing::for_calls_by_name(&dir, !is_cargo && !is_cmake_configuring(&args.command), args.nvcc)?);
+        // CMake and Meson would record a linker that it finds on PATH, and some build scripts of cargo's watch PATH.
+        command.envs(routing::for_calls_by_name(&dir, !is_cargo && !only_configures(&args.command), args.nvcc)?);
 
         let scratch = match bazel_verb(&args.command) {
             Some(verb) if is_audit => {
@@ -138,9 +139,14 @@ impl Build {
     }
 }
 
-fn is_cmake_configuring(command: &[OsString]) -> bool {
-    let builds = |word: &OsString| ["--build", "--workflow", "-E", "-P"].iter().any(|option| word == option);
-    command.first().is_some_and(|program| base_name(program).starts_with(b"cmake")) && !command.iter().any(builds)
+/// Whether `command` has CMake or Meson configure a build, and not run it.
+fn only_configures(command: &[OsString]) -> bool {
+    let has = |words: &str| command.iter().any(|word| is_among(word.as_bytes(), words));
+    match command.first().map(base_name) {
+        Some(b"meson") => has("setup configure"),
+        Some(b"cmake" | b"cmake3" | b"ccmake") => !has("--build --workflow -E -P"),
+        _ => false,
+    }
 }
 
 /// Where `build` or the like stands, if this is a command of Bazel's.

@@ -108,29 +108,32 @@ impl DeviceLinkStep {
     fn for_meson(&self, context: &Context, link: &str) -> String {
         let (name, command) = (&self.name, list(self.command.iter().map(single_quoted)));
         // Meson links in its build directory, and wants what lies there named by target.
-        let (built, given): (Vec<_>, Vec<_>) =
-            self.inputs.iter().partition(|path| path.is_relative() && !path.starts_with(".."));
-        let given = list(given.into_iter().map(|path| single_quoted(absolute(context, path))));
-        let built = if built.is_empty() {
-            String::new()
-        } else {
-            format!(" with the targets that make {} in its input", list(built.iter().map(show)))
+        let input = |path: &PathBuf| {
+            let is_built = path.is_relative() && !path.starts_with("..");
+            if is_built {
+                format!("<the target that makes {}>", show(path))
+            } else {
+                single_quoted(absolute(context, path))
+            }
         };
         format!(
-            "add `{name} = custom_target('{name}', input: [{given}], output: '{name}.o', \
-             command: [{command}, '@INPUT@', '-o', '@OUTPUT@'])`{built}, and `{name}` to the sources of the target {link}"
+            "add `{name} = custom_target('{name}', input: [{}], output: '{name}.o', \
+             command: [{command}, '@INPUT@', '-o', '@OUTPUT@'])`, and `{name}` to the sources of the target {link}",
+            list(self.inputs.iter().map(input))
         )
     }
 
     fn for_cargo(&self, context: &Context) -> String {
         let name = &self.name;
+        // rustc has packed the archive of a library's build script into the library.
         if let Some(rlib) = self.inputs.iter().find(|path| extension(path.as_ref()) == b"rlib") {
-            let command: Vec<_> = self.command.iter().map(quote).collect();
-            return format!(
-                "in the build script of the crate that makes {}, run `{}` on the CUDA objects, and put its output into their archive",
-                show(os(base_name(rlib))),
-                command.join(" ")
-            );
+            let script = format!("the build script of the crate that makes {}", show(os(base_name(rlib))));
+            return self.for_cargo_archive("<archive>".as_ref(), &script);
+        }
+        if let ([archive], Some(dir)) = (&self.inputs[..], context.machine.variable("OUT_DIR"))
+            && let (Ok(archive), b"a") = (archive.strip_prefix(dir), extension(archive.as_ref()))
+        {
+            return self.for_cargo_archive(archive, "the build script");
         }
         let words: Vec<_> = self.words(context).map(double_quoted).collect();
         let inputs: Vec<_> = self.inputs.iter().map(|input| absolute(context, input)).collect();
@@ -145,6 +148,17 @@ impl DeviceLinkStep {
             list(&words[1..]),
             tell_cargo("rustc-link-arg", archives),
             tell_cargo("rerun-if-changed", &inputs),
+        )
+    }
+
+    /// The device link joins the `archive` that a build script has made, and so reaches every crate that links that.
+    fn for_cargo_archive(&self, archive: &Path, script: &str) -> String {
+        let (archive, object) = (double_quoted(archive), double_quoted(format!("{}.o", self.name)));
+        format!(
+            "add `for words in [&[{}, {archive}, \"-o\", {object}][..], &[\"ar\", \"rs\", {archive}, {object}]] {{ \
+             assert!(std::process::Command::new(words[0]).args(&words[1..])\
+             .current_dir(std::env::var(\"OUT_DIR\").unwrap()).status().unwrap().success()); }}` at the end of {script}",
+            list(self.command.iter().map(double_quoted))
         )
     }
 

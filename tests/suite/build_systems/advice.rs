@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     let mut all = full_only(tests![
         meson_follows_advice: "meson ninja",
         cargo_follows_advice,
+        cargo_follows_advice_for_its_own_archive,
         setuptools_follows_advice: "python3",
         cgo_follows_advice: "go",
     ]);
@@ -52,19 +53,24 @@ fn needs_no_rewrite(t: &Bench, build: &str) {
     t.ok(&format!("cudald run -- {build}")).applies("").says(", mended 0\n");
 }
 
+/// One module is the vendor's, and one is made by the project.
 fn meson_follows_advice(t: &Bench) {
     vendor(t);
+    t.ok("ar d libvendor.a answer.o");
     let write = |steps: &str, sources: &str, flags: &str| {
+        let own =
+            "own = custom_target('own', input: 'answer.o', output: 'own.o', command: ['cp', '@INPUT@', '@OUTPUT@'])";
         let target = format!(
-            "executable('app', [{sources}], objects: ['main.o'], link_language: 'c', link_args: [{:?}, {flags}])",
-            t.path("libvendor.a")
+            "executable('app', own, [{sources}], objects: ['main.o'], link_language: 'c', link_args: ['{}', {flags}])",
+            t.path("libvendor.a").display()
         );
-        t.write("meson.build", format!("project('p', 'c')\n{steps}\n{}\n", target.replace('"', "'")));
+        t.write("meson.build", format!("project('p', 'c')\n{own}\n{steps}\n{target}\n"));
     };
     write("", "", "'-lcudart'");
     t.ok("meson setup build");
     let advice = Advice::of(t, "ninja -C build", "Meson");
-    write(&advice.after("add", "\n"), &advice.after("and", ", "), &advice.after("append", ", "));
+    let steps = advice.after("add", "\n").replace("<the target that makes own.o>", "own");
+    write(&steps, &advice.after("and", ", "), &advice.after("append", ", "));
     needs_no_rewrite(t, "ninja -C build");
     t.load("build/app").expect("answer", "sm_80");
 }
@@ -83,6 +89,30 @@ fn cargo_follows_advice(t: &Bench) {
     write(&Advice::of(t, &build, "cargo").after("add", "\n"));
     needs_no_rewrite(t, &build);
     t.load("target/debug/app").expect("answer", "sm_80");
+}
+
+/// As the `cc` crate leaves it. In a package with a library, the archive reaches the link inside that.
+fn cargo_follows_advice_for_its_own_archive(t: &Bench) {
+    vendor(t);
+    t.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2024'\n[workspace]\n");
+    let write = |more: &str| {
+        let copy = "let out = std::env::var(\"OUT_DIR\").unwrap(); std::fs::copy(\"libvendor.a\", out.clone() + \"/libk.a\").unwrap();";
+        let link = "println!(\"cargo:rustc-link-search={out}\ncargo:rustc-link-lib=static=k\");";
+        let runtime = "println!(\"cargo:rustc-link-lib=cudart\");";
+        let runtime = if more.is_empty() { runtime } else { "" };
+        t.write("build.rs", format!("fn main() {{ {copy} {link} {runtime} {more} }}"));
+    };
+    let build = format!("bash -c \"{}; cargo build\"", with_cargo());
+    let program = "unsafe extern \"C\" { safe fn run() -> i32; }\npub fn main() { run(); }\n";
+    for files in [&[("main", program)][..], &[("lib", program), ("main", "fn main() { app::main() }")]] {
+        files.iter().for_each(|(name, text)| t.write(format!("src/{name}.rs"), text));
+        write("");
+        let advice = Advice::of(t, &build, "cargo").after("add", "\n");
+        assert!(!advice.contains("target/"), "{advice}");
+        write(&advice.replace("<archive>", "libk.a"));
+        needs_no_rewrite(t, &build);
+        t.load("target/debug/app").expect("answer", "sm_80");
+    }
 }
 
 fn setuptools_follows_advice(t: &Bench) {

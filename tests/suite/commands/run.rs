@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         run_times_device_links: "conda-12.8",
         runs_within_a_run_count_once,
         run_leaves_no_shim_in_what_cmake_configures: "tools ninja clang ld.lld",
+        run_leaves_no_shim_in_what_meson_configures: "meson ninja full",
         run_warns_of_no_links,
         run_keeps_the_status,
         run_offers_no_linker_that_is_missing: "ld.gold",
@@ -116,4 +117,9 @@ fn run_leaves_no_shim_in_what_cmake_configures(t: &Bench) {
     t.ok(&format!("mkdir bin; ln -s $(command -v clang) bin; {configure}")).says("cudald: saw ");
     t.ok("grep 'CMAKE_C_COMPILER_LINKER .*ld.lld' build/CMakeFiles/*/CMakeCCompiler.cmake");
     assert_eq!(t.sh("grep -rI shims- build --exclude=CMakeConfigureLog.yaml").stdout, "");
+}
+
+fn run_leaves_no_shim_in_what_meson_configures(t: &Bench) {
+    t.write("meson.build", "project('p')\nrun_target('own', command: [find_program('ld'), '-v'])\n");
+    t.ok("cudald run -- meson setup build; cat build/build.ninja").says("/ld -v").does_not_say("shims-");
 }

@@ -11,7 +11,7 @@ pub fn tests() -> Vec<Test> {
         builds_outlive_the_cache: "cmake ninja",
         shims_that_others_can_write_are_not_used,
         a_build_runs_where_shims_cannot_be_made,
-        shims_of_the_first_release_keep_working: "full",
+        shims_of_the_first_release_keep_working: "clang++ ld.lld",
         configure_reads_the_users_site_scripts,
     ]
 }
@@ -86,10 +86,12 @@ fn shims_of_the_first_release_keep_working(t: &Bench) {
     let at = format!("dir='{}'; program='{}'", dir.display(), program.display());
     t.ok(&format!(
         "{at}; mkdir -p $dir/{{cmake,path-ld}}; echo '# old' >$dir/cmake/cudald.cmake
-        for name in real-ld cudald-ld cmake/real-ld cmake/ld path-ld/ld; do ln -s $program $dir/$name; done"
+        for name in real-ld cudald-ld cudald-ld.lld cmake/ld.lld cmake/real-ld cmake/ld path-ld/ld; do ln -s $program $dir/$name; done"
     ));
     t.ok(&format!("{at}; cudald run true; cudald cmake; cudald cache clear; test -f $dir/cmake/cudald.cmake"));
-    for way in ["g++ -B$dir/cmake/", "COMPILER_PATH=$dir:$dir/cudald- g++", "PATH=$dir/path-ld:$PATH g++"] {
+    let compilers = ["g++", "clang++ -fuse-ld=lld"];
+    let ways = compilers.map(|cc| [format!("{cc} -B$dir/cmake/"), format!("COMPILER_PATH=$dir:$dir/cudald- {cc}")]);
+    for way in ways.concat().into_iter().chain(["PATH=$dir/path-ld:$PATH g++".into()]) {
         t.ok(&format!("{at}; {way} main.o libvendor.a $CUDART -o app")).applies("device-link");
     }
 }
