@@ -36,7 +36,18 @@ program() {
 
 make_large() { program 16 40 "${FOUR_ARCHS[@]}"; }
 make_small() { program 1 2 -arch=sm_80; }
-make_lto() { program 4 10 -gencode=arch=compute_80,code=lto_80; }
+
+# edit FILE: puts another version of it into edited/.
+edit() {
+  mkdir -p edited
+  sed 's/step <= 26/step <= 25/' "$1" >"edited/$1"
+}
+
+make_ptx() {
+  program 16 20 -gencode=arch=compute_80,code=compute_80
+  edit file16.cu
+  nvcc -std=c++17 -dc -gencode=arch=compute_80,code=compute_80 edited/file16.cu -o edited/file16.o
+}
 
 # timed_program KERNELS FUNCTION...: LTO code in one file for each function, and a main that prints the
 # microseconds that all kernels take. edited/ gets another version of the last file.
@@ -47,8 +58,7 @@ timed_program() {
     declarations+="void run_file$n(float *); "
     calls+="run_file$n(data); "
   done
-  mkdir -p edited
-  sed 's/step <= 26/step <= 25/' "file$n.cu" >"edited/file$n.cu"
+  edit "file$n.cu"
   cat >main.cu <<EOF
 #include <cstdio>
 $declarations
@@ -105,6 +115,15 @@ make_many() {
   clones template 20000
   printf '%s\n' ./*.o >objects
   echo 'void LLVMContextCreate(); int main(int count) { if (count > 9) LLVMContextCreate(); }' | gcc -w -xc -c - -o uses-llvm
+}
+
+# 3,000 members of 100 functions, which are all linked.
+make_archives() {
+  seq -f 'int clone00000_%g(int x) { return 3 * x; }' 100 | gcc -xc -c -ffunction-sections - -o template
+  clones template 3000
+  { seq -f 'clone%g_1();' 10001 13000 | sed '1i int main() {'; echo '}'; } | gcc -xc -std=c89 -w -c - -o main.o
+  ar rcs large.a clone*.o
+  ar rcsT thin.a clone*.o
 }
 
 # Archives of modules, each with a device link that is to follow it on the line.

@@ -19,7 +19,7 @@ impl Workers {
         if wanted < 2 {
             return Self { count: 1, tokens: 0 };
         }
-        let wanted = wanted.min(thread::available_parallelism().map_or(1, usize::from));
+        let wanted = wanted.min(cores());
         let (count, tokens) = match jobserver() {
             Some(server) => {
                 let held = &mut registry().tokens;
@@ -81,6 +81,11 @@ impl Drop for Workers {
             held.truncate(held.len().saturating_sub(self.tokens));
         }
     }
+}
+
+/// How many cores this process may use.
+pub(crate) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
 }
 
 fn jobserver() -> Option<&'static jobserver::Client> {

@@ -1,53 +1,27 @@
 //! What `nvcc -dryrun` and `nvcc -v` print: settings, then commands for `sh`.
 
+use super::nvlink::{NvlinkInputs, NvlinkLine};
 use crate::base::Arch;
 use crate::base::settings::variable;
-use crate::base::text::{base_name, os, path, prefixed};
+use crate::base::text::{base_name, os, prefixed};
 use crate::host::process;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The options of nvlink that take the next word as their value, and open no file.
-const NVLINK_WITH_VALUE: &[&str] = &[
-    "o",
-    "L",
-    "l",
-    "host-ccbin",
-    "Xptxas",
-    "Xnvvm",
-    "maxrregcount",
-    "arch",
-    "kernels-used",
-    "variables-used",
-    "split-compile",
-    "split-compile-extended",
-];
-/// Parts of the names of nvlink's options that read or write further files, or replace the link.
-const NVLINK_WITH_FILES: &[&str] = &["file", "optf", "time", "uidx", "ghls", "script", "emit", "library"];
-/// With these the host compiler reads or writes further files, or looks at this machine.
-const COMPILER_WITH_FILES: &[&str] = &[
-    "@",
-    "-include",
-    "-imacros",
-    "-specs",
-    "--specs",
-    "-M",
-    "-save-temps",
-    "--coverage",
-    "-fprofile",
-    "-ftest-coverage",
-    "-fplugin",
-    "-fdump",
-    "-gsplit-dwarf",
-    "-flto",
-    "-Wa,",
-    "-Wp,",
-];
-
 /// Starts the command for nvlink if its line is long.
 const OPTIONS_FILE: &[u8] = b"nvlink -optf ";
+/// Holds the options that nvcc reads last.
+const LAST_FLAGS: &str = "NVCC_APPEND_FLAGS";
+/// nvcc's warning of what [`on_one_thread`] does.
+const THREADS_OVERRIDDEN: &[u8] = b"nvcc warning : incompatible redefinition for option 'threads'";
+
+/// Overrides `-t`, wherever `nvcc` has it from. Threads change only when the commands run, but with
+/// them `-dryrun` fails, or lists redirections.
+pub(crate) fn on_one_thread(nvcc: &mut Command) {
+    nvcc.env(LAST_FLAGS, [variable(LAST_FLAGS).unwrap_or_default(), "-t1".into()].join(os(b" ")));
+}
 
 /// A parsed listing.
 #[derive(Debug, Default)]
@@ -70,14 +44,6 @@ pub(crate) struct Commands {
     pub fatbinary: Vec<OsString>,
     /// Compiles the registration stub. Its last word is the result.
     pub stub: Vec<OsString>,
-}
-
-/// The files that an nvlink command names.
-#[derive(Default)]
-pub(crate) struct NvlinkInputs {
-    pub files: Vec<PathBuf>,
-    pub library_dirs: Vec<PathBuf>,
-    pub libraries: Vec<OsString>,
 }
 
 impl Listing {
@@ -109,7 +75,9 @@ impl Listing {
 
     pub(crate) fn parse(text: &[u8]) -> Self {
         let mut listing = Self::default();
-        for line in text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
+        for line in
+            text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(THREADS_OVERRIDDEN))
+        {
             let Some(line) = line.strip_prefix(b"#$ ") else {
                 listing.is_garbled |= !line.starts_with(b"nvcc warning");
                 listing.warnings.extend([line, b"\n"].concat());
@@ -117,6 +85,8 @@ impl Listing {
             };
             let name_length = line.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_').count();
             match line.split_at(name_length) {
+                // nvcc only repeats these, in quotes.
+                (b"NVCC_APPEND_FLAGS" | b"NVCC_PREPEND_FLAGS", _) => {}
                 (name, [b'=', value @ ..]) => listing.settings.push((os(name).into(), os(value).into())),
                 (b"rm", [b' ', ..]) => {}
                 _ => listing.commands.push(os(line).into()),
@@ -141,7 +111,7 @@ impl Listing {
     pub(crate) fn device_link(&self) -> Option<(Commands, &[OsString])> {
         let count = self.commands.iter().take_while(|line| line.as_bytes().starts_with(b"nvlink ")).count();
         let (nvlinks, [fatbinary, stub, rest @ ..]) = self.commands.split_at(count) else { return None };
-        let commands = Commands {
+        let mut commands = Commands {
             settings: self.settings.clone(),
             nvlinks: nvlinks.iter().map(|line| words(line)).collect::<Option<_>>()?,
             fatbinary: words(fatbinary)?,
@@ -149,6 +119,8 @@ impl Listing {
         };
         let has_form = commands.fatbinary.first()? == "fatbinary"
             && matches!(&commands.stub[..], [.., source, flag, _] if base_name(source) == b"link.stub" && flag == "-o");
+        // Only `-keep` makes nvcc ask for the fatbin as a file.
+        commands.fatbinary.retain(|word| !word.as_bytes().starts_with(b"--create="));
         (has_form && count > 0 && !self.is_garbled).then_some((commands, rest))
     }
 }
@@ -160,13 +132,18 @@ fn last_of<'s>(settings: &'s [(OsString, OsString)], name: &str) -> Option<&'s O
 /// The words of a command; `None` if the shell would do more with it than split it.
 fn words(command: &OsStr) -> Option<Vec<OsString>> {
     let text = command.to_str()?;
-    let unquoted = text.replace("\\\"", "");
-    let has_operator = unquoted
-        .split('"')
-        .step_by(2)
-        .any(|part| part.contains(['<', '>', '|', '&', ';', '*', '?', '[', '~', '(', '\'']));
-    let words = shell_words::split(text).ok().filter(|_| !has_operator && !text.contains(['$', '`']))?;
-    Some(words.into_iter().map(OsString::from).collect())
+    let (mut quote, mut letters) = (None, text.chars());
+    while let Some(letter) = letters.next() {
+        match (quote, letter) {
+            (Some(open), _) if open == letter => quote = None,
+            (Some('\''), _) => {}
+            (_, '\\') => _ = letters.next(),
+            (_, '$' | '`') | (None, '<' | '>' | '|' | '&' | ';' | '*' | '?' | '[' | '~' | '(' | ')') => return None,
+            (None, '"' | '\'') => quote = Some(letter),
+            _ => {}
+        }
+    }
+    Some(shell_words::split(text).ok()?.into_iter().map(OsString::from).collect())
 }
 
 impl Commands {
@@ -183,65 +160,24 @@ impl Commands {
         self.stub.last().map_or(Path::new(""), Path::new)
     }
 
-    /// Whether their result depends on [`Self::inputs`] alone, and they write nothing else.
+    pub(crate) fn nvlink_lines(&self) -> impl Iterator<Item = NvlinkLine<'_>> {
+        self.nvlinks.iter().map(|command| NvlinkLine::parse(command))
+    }
+
+    /// Whether the fatbin follows from the commands and [`Self::inputs`] alone, and making it writes nothing else.
     pub(crate) fn are_self_contained(&self) -> bool {
-        let opens_files = |word: &OsString| {
-            let name = word.as_bytes().split(|&byte| byte == b'=').next().unwrap_or_default();
-            let is_named = |part: &&str| memchr::memmem::find(name, part.as_bytes()).is_some();
-            name.starts_with(b"-") && !matches!(name, [b'-', b'L' | b'l', ..]) && NVLINK_WITH_FILES.iter().any(is_named)
+        let count = |start: &[u8]| {
+            let names = self.fatbinary.iter().filter_map(|word| word.as_bytes().strip_prefix(b"-"));
+            names.filter(|name| name.strip_prefix(b"-").unwrap_or(name).starts_with(start)).count()
         };
-        let looks_further = |word: &OsString| {
-            let word = word.as_bytes();
-            word.ends_with(b"=native") || COMPILER_WITH_FILES.iter().any(|prefix| word.starts_with(prefix.as_bytes()))
-        };
-        !self.nvlinks.iter().flatten().chain(&self.fatbinary).any(opens_files) && !self.stub.iter().any(looks_further)
-    }
-
-    /// Whether the stub gets debug information, which records the fatbin's size and the directory.
-    pub(crate) fn have_debug_stub(&self) -> bool {
-        self.stub.iter().any(|word| word.as_bytes().starts_with(b"-g"))
-    }
-
-    /// Whether the compiled stub follows from its command and the list of modules alone.
-    pub(crate) fn have_cacheable_stub(&self) -> bool {
-        self.are_self_contained() && !self.have_debug_stub()
+        self.nvlink_lines().all(|line| line.is_self_contained())
+            && count(b"image") == self.nvlinks.len()
+            && count(b"opt") == 0
     }
 
     /// What the nvlink commands read. They all name the same files.
     pub(crate) fn inputs(&self) -> NvlinkInputs {
-        let mut inputs = NvlinkInputs::default();
-        let mut words = self.nvlinks.first().into_iter().flatten().skip(1).map(|word| word.as_bytes());
-        while let Some(word) = words.next() {
-            let Some(name) = word.strip_prefix(b"--").or(word.strip_prefix(b"-")) else {
-                inputs.files.push(path(word).into());
-                continue;
-            };
-            let (name, value) = match NVLINK_WITH_VALUE.iter().any(|known| known.as_bytes() == name) {
-                true => (name, words.next().unwrap_or_default()),
-                false if name == b"lto" || name == b"link-time-opt" => continue,
-                false => name.split_at(name.len().min(1)),
-            };
-            match name {
-                b"L" => inputs.library_dirs.push(path(value).into()),
-                b"l" => inputs.libraries.push(os(value).into()),
-                _ => {}
-            }
-        }
-        inputs
-    }
-}
-
-impl NvlinkInputs {
-    /// The files that nvlink opens. It looks for libraries in `-L`, then in
-    /// `LIBRARY_PATH`. A shared library anywhere hides every archive of its name.
-    pub(crate) fn opened(&self) -> Vec<PathBuf> {
-        let search: Vec<_> = variable("LIBRARY_PATH").iter().flat_map(std::env::split_paths).collect();
-        let find = |name: &OsString, ending: &str| {
-            let file = [os(b"lib"), name, ending.as_ref()].join(os(b""));
-            self.library_dirs.iter().chain(&search).map(|dir| dir.join(&file)).find(|path| path.exists())
-        };
-        let libraries = self.libraries.iter().flat_map(|name| [find(name, ".so"), find(name, ".a")]);
-        self.files.iter().cloned().chain(libraries.flatten()).collect()
+        NvlinkLine::parse(&self.nvlinks[0]).inputs(Path::new(""))
     }
 }
 
@@ -250,22 +186,19 @@ mod tests {
     use super::*;
 
     fn listing(nvlink: &str) -> Listing {
-        let rest = "#$ fatbinary -64\n#$ rm x\n#$ gcc -DF=\"\\\"f\\\"\" \"/c/link.stub\" -o \"d.o\"\n#$ g++ d.o\n";
+        let rest =
+            "#$ fatbinary -64 --image3=t\n#$ rm x\n#$ gcc -DF=\"\\\"f\\\"\" \"/c/link.stub\" -o \"d.o\"\n#$ g++ d.o\n";
         Listing::parse(format!("nvcc warning : old\n#$ PATH=/a\n#$ PATH=/b:/a\n#$ nvlink {nvlink}\n{rest}").as_bytes())
     }
 
     #[test]
     fn a_link_has_settings_a_device_link_and_the_rest() {
-        let listing = listing("--arch=sm_90a -L\"a b\" -lv -dlto \"m.o\" -o \"t.cubin\" --host-ccbin \"gcc\"");
+        let listing =
+            listing("--arch=sm_90a -L\"a b\" -lv -dlto \"m.o\" --register-link-binaries=r -o t --host-ccbin \"gcc\"");
         let (commands, rest) = listing.device_link().unwrap();
         assert!(rest == ["g++ d.o"] && listing.setting("PATH").unwrap() == "/b:/a" && commands.stub[1] == "-DF=\"f\"");
         assert_eq!(listing.targets(), ["sm_90a".parse().unwrap()]);
-        let inputs = commands.inputs();
-        assert!(
-            inputs.files == [Path::new("m.o")]
-                && inputs.library_dirs == [Path::new("a b")]
-                && inputs.libraries == ["v"]
-        );
+        assert_eq!(commands.inputs().opened(), [Path::new("m.o")]);
         assert!(commands.are_self_contained() && listing.warnings == b"nvcc warning : old\n");
     }
 
@@ -274,6 +207,7 @@ mod tests {
         for line in ["\"$HOME/a.o\"", "*.o", "a.o > log", "\"a\nb.o\""] {
             assert!(listing(line).device_link().is_none(), "{line}");
         }
+        assert_eq!(words(os(br#"a '$(b)' "\$c;" \*"#)).unwrap(), ["a", "$(b)", "$c;", "*"]);
         assert!(!listing("--options-file more").device_link().unwrap().0.are_self_contained());
     }
 }

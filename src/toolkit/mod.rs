@@ -6,6 +6,7 @@ pub(crate) mod headers;
 pub(crate) mod install;
 pub(crate) mod listing;
 pub(crate) mod nvcc;
+pub(crate) mod nvlink;
 
 pub(crate) use discovery::Discovery;
 pub(crate) use nvcc::Toolkit;

@@ -4,6 +4,7 @@ use super::compiler::HostCompiler;
 use super::listing::Listing;
 use crate::base::Version;
 use crate::base::text::{base_name, path, prefixed, show};
+use crate::host::scratch::Scratch;
 use crate::host::system::system_dirs;
 use crate::host::{Target, process, tool};
 use anyhow::{Context, Result};
@@ -63,8 +64,11 @@ impl Toolkit {
     fn setting(&self, name: &str) -> Option<&[u8]> {
         let ask = || {
             let compiler = HostCompiler::for_target(Target::HOST).map(|it| prefixed("-ccbin=", it.program));
+            let mut nvcc = command(&self.nvcc);
             // A file of no known kind makes nvcc print its settings and stop.
-            let run = process::ask(command(&self.nvcc).args(compiler.ok()).args(["-v", "profile"]));
+            nvcc.args(compiler.ok()).args(["-v", "profile"]);
+            let scratch = Scratch::default();
+            let run = scratch.path().ok().and_then(|dir| process::capture(nvcc.env("TMPDIR", dir)).ok());
             Listing::parse(&run.map(|run| run.stderr).unwrap_or_default())
         };
         self.profile.get_or_init(ask).setting(name).map(OsStrExt::as_bytes)
@@ -77,11 +81,6 @@ impl Toolkit {
             return dir;
         }
         self.setting("_HERE_").map_or(dir, path)
-    }
-
-    /// One of the programs that nvcc runs.
-    pub(crate) fn program(&self, name: &str) -> Option<PathBuf> {
-        Some(self.bin_dir().join(name))
     }
 
     /// The directories in which nvcc has its linkers look for libraries, then the one that pip's profile misses.
@@ -115,7 +114,9 @@ impl Toolkit {
 
     /// Its libcudadevrt.a.
     pub(crate) fn device_runtime(&self) -> Option<PathBuf> {
-        self.library_dirs().iter().find_map(|dir| dir.join("libcudadevrt.a").canonicalize().ok())
+        let find = |dir: PathBuf| dir.join("libcudadevrt.a").canonicalize().ok();
+        let mut usual = ["../lib64", "../lib"].into_iter().map(|dir| self.bin_dir().join(dir));
+        usual.find_map(find).or_else(|| self.library_dirs().into_iter().find_map(find))
     }
 
     /// The libnvvm that device LTO needs, if it is not in `nvvm`, where nvlink is told to look.

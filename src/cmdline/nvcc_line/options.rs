@@ -64,9 +64,8 @@ const OPTIONS: &[(NvccOption, Arity, &[&str])] = &[
     (Question, Flag, &["h:help", "V:version", "dryrun", "arch-ls:list-gpu-arch", "code-ls:list-gpu-code"]),
     (Unlisted, Flag, &[
         "keep", "save-temps", "v:verbose", "v2:verbose2", "run", "clean:clean-targets", "objtemp:objdir-as-tempdir",
-        "jobserver", "MD:generate-dependencies-with-compile", "MMD:generate-nonsystem-dependencies-with-compile",
     ]),
-    (Unlisted, Value, &["keep-dir", "time", "run-args", "odir:output-directory", "fdevice-time-trace"]),
+    (Unlisted, Value, &["keep-dir", "time", "run-args", "fdevice-time-trace"]),
     (Device, Flag, &[
         "dlto:dlink-time-opt", "lto", "G:device-debug", "lineinfo:generate-line-info", "res-usage:resource-usage",
         "gen-opt-lto", "use_fast_math", "no-compress", "w:disable-warnings", "ewp:extensible-whole-program",
@@ -88,7 +87,8 @@ const OPTIONS: &[(NvccOption, Arity, &[&str])] = &[
         "err-no:display-error-number", "no-err-no:no-display-error-number", "noprof:dont-use-profile",
         "expt-extended-lambda", "expt-relaxed-constexpr", "extended-lambda", "MP:generate-dependency-targets",
         "no-align-double", "noeh:no-exceptions", "nohdinitlist:no-host-device-initializer-list",
-        "nohdmoveforward:no-host-device-move-forward", "restrict", "utf-8", "m64",
+        "nohdmoveforward:no-host-device-move-forward", "restrict", "utf-8", "m64", "jobserver",
+        "MD:generate-dependencies-with-compile", "MMD:generate-nonsystem-dependencies-with-compile",
     ]),
     (Host, Value, &[
         "MF:dependency-output", "MT:dependency-target-name", "include:pre-include", "D:define-macro",
@@ -99,7 +99,7 @@ const OPTIONS: &[(NvccOption, Arity, &[&str])] = &[
         "static-global-template-stub", "device-entity-has-hidden-visibility", "idp:input-drive-prefix",
         "ddp:dependency-drive-prefix", "dp:drive-prefix", "rdc:relocatable-device-code", "e:entries",
         "default-stream", "qpp-config", "diag-error", "diag-suppress", "diag-warn", "brief-diag:brief-diagnostics",
-        "frandom-seed", "dQ:version-ident", "fmax-errors", "fdevice-time-trace-granularity",
+        "frandom-seed", "dQ:version-ident", "fmax-errors", "fdevice-time-trace-granularity", "odir:output-directory",
     ]),
 ];
 

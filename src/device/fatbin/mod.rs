@@ -9,7 +9,7 @@ mod tests;
 mod write;
 
 pub use image::{Compression, Image, Kind};
-pub(crate) use layout::{ENTRY_HEADER_SIZE, HEADER_SIZE};
+pub(crate) use layout::HEADER_SIZE;
 pub use write::{Entry, Packing};
 pub(crate) use write::{assembly, cubin_header, header, ptx_header};
 

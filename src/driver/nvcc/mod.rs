@@ -19,7 +19,7 @@ use crate::report;
 use crate::resolve::Linker;
 use crate::rules;
 use crate::toolkit::Discovery;
-use crate::toolkit::listing::Listing;
+use crate::toolkit::listing::{self, Listing};
 use anyhow::{Context, Result};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -123,10 +123,13 @@ impl<'a> Call<'a> for NvccCall<'a> {
     }
 
     fn list(&self, args: &[OsString]) -> Option<Listing> {
-        // nvcc fails on -dryrun with threads. They change only when its commands run.
-        let (tool, args) = (self.nvcc.clone().launched_by(Vec::new()), without_threads(args));
+        let has_threads = [&NvccLine::parse(args).ok()?, self.from_variables].map(|it| it.uses(NvccOption::Threads));
+        let tool = self.nvcc.clone().launched_by(Vec::new());
         let command = |options: &[OsString]| {
-            let mut nvcc = tool.command(&[options, &args].concat());
+            let mut nvcc = tool.command(&[options, args].concat());
+            if has_threads.contains(&true) {
+                listing::on_one_thread(&mut nvcc);
+            }
             process::as_helper(&mut nvcc);
             nvcc
         };
@@ -183,18 +186,6 @@ impl NvccCall<'_> {
         shell.envs(listing.settings.iter().cloned()).arg("-c").args(listing.commands.last());
         shell
     }
-}
-
-/// `args` without `-t`.
-fn without_threads(args: &[OsString]) -> Vec<OsString> {
-    let line =
-        NvccLine::parse(args).ok().filter(|line| line.uses(NvccOption::Threads) && line.response_files.is_empty());
-    let Some(line) = line else { return args.to_vec() };
-    line.parts
-        .iter()
-        .filter(|part| part.option() != Some(NvccOption::Threads))
-        .flat_map(|part| part.args.clone())
-        .collect()
 }
 
 /// An option that bears on the device link, as one word that means the same in another directory.

@@ -6,7 +6,7 @@
 use super::{checksum, open_locked};
 use blake3::Hash;
 use std::fs::{self, File};
-use std::io::{Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -55,10 +55,7 @@ impl Claim {
         }
         let sum = self.checksum(fields);
         let mut write = || {
-            // On ext4, truncating a file has it written to disk at once.
-            if self.file.metadata()?.len() > 0 {
-                self.file.set_len(0)?;
-            }
+            self.clear()?;
             self.file.rewind()?;
             for field in fields {
                 self.file.write_all(&(field.len() as u64).to_le_bytes())?;
@@ -66,7 +63,13 @@ impl Claim {
             }
             self.file.write_all(sum.as_bytes())
         };
-        write().inspect_err(|_| _ = self.file.set_len(0)).is_ok()
+        write().inspect_err(|_| _ = self.clear()).is_ok()
+    }
+
+    /// An empty file goes with its claim.
+    pub(super) fn clear(&self) -> io::Result<()> {
+        // On ext4, truncating a file has it written to disk at once.
+        if self.file.metadata()?.len() > 0 { self.file.set_len(0) } else { Ok(()) }
     }
 
     fn checksum(&self, fields: &[&[u8]]) -> Hash {

@@ -5,8 +5,12 @@
 //! here, so any of them may be deleted at any moment.
 
 mod claim;
+mod key;
+mod watch;
 
 pub(crate) use claim::Claim;
+pub(crate) use key::Key;
+pub(crate) use watch::Watch;
 
 use crate::base::settings::Settings;
 use crate::base::text::show;
@@ -91,6 +95,7 @@ impl Entry<'_> {
     pub(crate) fn write(&mut self, object: &[u8], note: &[u8]) -> Option<&Path> {
         // A link may hold the old file under a second name, so it is never overwritten.
         let _ = fs::remove_file(&self.path);
+        let _ = self.record.clear();
         let room = self.cache.limit.checked_sub(object.len() as u64);
         self.cache.shrink_to(room.unwrap_or(self.cache.limit));
         room?;

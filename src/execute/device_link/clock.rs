@@ -1,6 +1,7 @@
 //! How long a device link takes, and how long it would take with an empty cache.
 
 use crate::base::Arch;
+use crate::host::jobs;
 use crate::plan::Evidence;
 use crate::plan::times::{SECONDS, SECONDS_SAVED, SLOWEST_ARCHITECTURE, SLOWEST_SECONDS};
 use std::collections::BTreeMap;
@@ -39,8 +40,8 @@ impl Clock {
             evidence.insert(SLOWEST_SECONDS.into(), seconds(time).into());
         }
 
-        // Both bounds are lower bounds, so the saving is never overstated.
-        let cores = std::thread::available_parallelism().map_or(1, usize::from) as u32;
+        // Both are lower bounds, so the saving is never overstated.
+        let cores = jobs::cores() as u32;
         let longest = runs.iter().map(|run| run.time).max().unwrap_or_default();
         let spread = runs.iter().map(|run| run.time).sum::<Duration>() / cores;
         let estimate = if runs.iter().any(|run| run.is_reused) { longest.max(spread) } else { Duration::ZERO };

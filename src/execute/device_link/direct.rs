@@ -1,86 +1,108 @@
 //! The direct engine: the toolkit's own nvlink and registration stub, without nvcc's detour through hex text.
 //!
-//! nvcc has the host compiler assemble the fatbin from a listing, which takes most of its time.
-//! Here the registration stub is compiled around a placeholder, and the fatbin put in afterwards.
-//! Nothing in this depends on the release, only on the form of nvcc's commands and of that listing.
+//! nvcc has the host compiler assemble the fatbin from a listing. Here the registration stub is compiled
+//! around a placeholder, and the fatbin put in afterwards. That depends only on the form of nvcc's commands
+//! and of the listing. Where the stub's compile has further effects, it runs as nvcc lists it.
 
-use super::container::Container;
-use super::embed::with_fatbin;
-use super::key::Key;
-use super::nvlink::{self, Nvlink, Outcome};
-use super::site::{Linked, Site, replace};
-use super::stub::{self, EMBEDDED};
-use crate::formats::Store;
+use super::site::{Linked, Site};
+use super::task::{Outcome, Task};
+use super::{pack, schedule, stub};
+use crate::device::fatbin;
 use crate::host::jobs::Workers;
-use crate::plan::Evidence;
-use anyhow::{Context, Result, ensure};
-use std::fs;
-use std::io::Read;
+use crate::plan::{DeviceJob, Evidence};
+use anyhow::{Result, ensure};
+use std::cmp::Reverse;
+use std::sync::OnceLock;
 
-/// Runs the site's commands. `expected` is the list of modules that nvlink will probably report; a
-/// right guess lets the stub compile while nvlink runs.
-pub(super) fn link(site: &Site, expected: &[&[u8]], evidence: &mut Evidence) -> Result<Linked> {
-    let commands = site.commands;
-    let nvlinks = keyed_runs(site);
-    let workers = Workers::acquire(nvlinks.len() + 1);
-    let guess = (workers.count > 1 && !commands.have_debug_stub()).then(|| stub::module_list(expected));
+/// How many architectures came from the cache.
+pub(super) const CUBINS_REUSED: &str = "cubins_reused";
 
-    site.progress.begin("running nvlink for each architecture", nvlinks.len());
-    // The stub takes as long as a large nvlink run, so it starts first.
-    let first_nvlink = usize::from(guess.is_some());
-    let results = workers.map(first_nvlink + nvlinks.len(), |task| match task.checked_sub(first_nvlink) {
-        Some(index) => (None, Some(nvlinks[index].run(site))),
-        None => (guess.as_deref().map(|modules| stub::for_modules(site, modules)), None),
-    });
-    let (early_stubs, runs): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-    let runs = runs.into_iter().flatten().collect::<Result<Vec<Outcome>>>()?;
+/// Runs `tasks`, one for each of the site's nvlink commands, and makes the object. Returns nvlink's messages too.
+pub(super) fn link(
+    site: &Site,
+    job: &DeviceJob,
+    mut tasks: Vec<Task>,
+    mut is_stub_ours: bool,
+    evidence: &mut Evidence,
+) -> Result<(Linked, Vec<u8>)> {
+    // nvlink will probably list these modules, so the stub can compile while it runs.
+    let ids: Vec<_> = job.modules.iter().map(|module| module.id).chain(job.runtime_module).collect();
+    let (guess, early_stub) = (stub::module_list(&ids), OnceLock::new());
+    let compile_early = || early_stub.get_or_init(|| stub::for_modules(site, &guess));
+    let is_debug = stub::has_debug_information(site);
+    if is_stub_ours && !is_debug && stub::may_warn(site) {
+        is_stub_ours = compile_early().is_ok();
+    }
+    let is_early = is_stub_ours && !is_debug;
+    let packs_apart = is_early && pack::has_separate_entries(site);
+    tasks.iter_mut().for_each(|task| task.packs = packs_apart);
+
+    let mut runs = run_all(site, job, &tasks, || _ = is_early.then(compile_early))?;
+    // nvcc stops at the first architecture that fails, but a rule wants to know all that is wrong.
     let messages = runs.iter().flat_map(|run| &run.messages).copied().collect();
     if runs.iter().any(|run| !run.succeeded) {
-        return Ok(Linked { object: None, messages });
+        return Ok((Linked::Failed, messages));
     }
     let reused = runs.iter().filter(|run| run.is_reused).count();
-    evidence.extend((reused > 0).then(|| ("cubins_reused".into(), reused.into())));
+    if reused > 0 {
+        evidence.insert(CUBINS_REUSED.into(), reused.into());
+    }
+    let modules = std::mem::take(&mut runs[0].modules);
+    ensure!(runs[1..].iter().all(|run| run.modules == modules), "the targets differ in their modules");
 
     site.progress.begin("packing the cubins", 0);
-    let modules = &runs[0].modules;
-    ensure!(runs.iter().all(|run| run.modules == *modules), "the targets differ in their modules");
-    let early_stub =
-        early_stubs.into_iter().flatten().next().filter(|_| guess.as_ref() == Some(modules)).transpose()?;
-    let fatbin_file = site.own_file("linked.fatbin");
-    let container = Container::of(&commands.fatbinary, site.cwd).filter(|_| site.toolkit.version.is_tested());
-    let mut fatbinary = commands.fatbinary.clone();
-    fatbinary.retain(|word| !word.as_encoded_bytes().starts_with(b"--create="));
-    let pack = || site.run_ok(&replace(&fatbinary, EMBEDDED, "--create=", &fatbin_file));
-    let results = workers.map(2, |task| match task {
-        0 if container.is_none() => pack().map(|_| None),
-        1 if early_stub.is_none() => stub::for_modules(site, modules).map(Some),
-        _ => Ok(None),
-    });
-    let late_stub = results.into_iter().collect::<Result<Vec<_>>>()?.pop().flatten();
-    let compiled = early_stub.or(late_stub).context("no registration stub was compiled")?;
-    let object = match container {
-        Some(container) => with_fatbin(&compiled, container.size(), |object| container.write(object))?,
-        None => {
-            let mut fatbin = fs::File::open(site.cwd.join(fatbin_file))?;
-            let size = fatbin.metadata()?.len() as usize;
-            with_fatbin(&compiled, size, |object| Ok(fatbin.read_to_end(object).map(drop)?))?
-        }
+    if !is_early {
+        return Ok((with_full_listing(site, &modules, is_stub_ours)?, messages));
+    }
+    let pieces = if packs_apart {
+        let header = fatbin::header(runs.iter().map(|run| run.entry.len()).sum());
+        std::iter::once(header).chain(runs.into_iter().map(|run| run.entry)).collect()
+    } else {
+        let mut command = site.commands.fatbinary.clone();
+        command.retain(|word| !super::site::starts_with(word, pack::LISTING));
+        vec![pack::create(site, &command, &site.own_file("linked.fatbin"))?]
     };
-    Ok(Linked { object: Some(object), messages })
+    let compiled = match early_stub.into_inner() {
+        Some(compiled) if modules == guess => compiled?,
+        _ => stub::for_modules(site, &modules)?,
+    };
+    Ok((Linked::Object(stub::with_fatbin(&compiled, &pieces)?), messages))
 }
 
-/// Each architecture's key holds only the code that nvlink takes for it.
-fn keyed_runs(site: &Site) -> Vec<Nvlink> {
-    let (tools, files, store) = (Key::new(site.toolkit), site.inputs(), Store::default());
-    let key_of = |words| {
-        let mut key = tools.clone();
-        site.add_options(&mut key, words);
-        key.add_inputs(&files, &store, nvlink::selection_of(words));
-        key.finish()
-    };
-    site.commands
-        .nvlinks
-        .iter()
-        .map(|words| Nvlink { words: words.clone(), key: site.cache.map(|_| key_of(words)) })
-        .collect()
+/// Runs the longest first, and returns the outcomes in the order of `tasks`. A spare worker does `meanwhile`.
+fn run_all(site: &Site, job: &DeviceJob, tasks: &[Task], meanwhile: impl Fn() + Sync) -> Result<Vec<Outcome>> {
+    let selections = site.commands.nvlink_lines().filter_map(|line| line.selection());
+    let mut order: Vec<_> = selections.map(|selection| schedule::cost(&job.modules, selection)).enumerate().collect();
+    order.sort_by_key(|&(_, cost)| Reverse(cost));
+    let weight = |&(index, cost): &(usize, usize)| schedule::workers(site.toolkit.version, tasks[index].target, cost);
+    // The stub takes as long as a small link's nvlink, and is nothing beside a large one's, so it starts first.
+    let weights: Vec<_> = std::iter::once(1).chain(order.iter().map(weight)).collect();
+    let workers = Workers::acquire(weights.iter().sum());
+
+    site.progress.begin("running nvlink for each architecture", tasks.len());
+    let results = workers.map_weighted(&weights, |place| {
+        if place == 0 && workers.count > 1 {
+            meanwhile();
+        }
+        let (index, _) = order[place.checked_sub(1)?];
+        Some((index, tasks[index].run(site)))
+    });
+    let mut results: Vec<_> = results.into_iter().flatten().collect();
+    results.sort_by_key(|&(index, _)| index);
+    results.into_iter().map(|(_, outcome)| outcome).collect()
+}
+
+/// Has fatbinary write the listing of all cubins. The stub's debug information needs its size and its lines.
+fn with_full_listing(site: &Site, modules: &[u8], is_stub_ours: bool) -> Result<Linked> {
+    stub::write_module_list(site, modules)?;
+    let write_listing = || pack::create(site, &site.commands.fatbinary, &site.own_file("linked.fatbin"));
+    let fatbin = write_listing()?;
+    if is_stub_ours {
+        stub::shorten_listing(site)?;
+        match stub::reuse_or_compile(site, None, || Ok(site.commands.stub.clone())) {
+            Ok(compiled) => return Ok(Linked::Object(stub::with_fatbin(&compiled, &[fatbin])?)),
+            Err(_) => write_listing()?,
+        };
+    }
+    Ok(Linked::Sources)
 }

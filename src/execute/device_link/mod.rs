@@ -1,16 +1,18 @@
 //! Carrying out a [`DeviceJob`]: from the cache, by the direct engine, or by `nvcc -dlink`.
 
 mod clock;
-mod container;
 mod deliver;
 mod direct;
-mod embed;
 mod key;
 mod messages;
-mod nvlink;
+mod nvcc;
+mod pack;
 mod progress;
+mod ptx;
+mod schedule;
 mod site;
 mod stub;
+mod task;
 mod thin;
 mod verify;
 
@@ -18,35 +20,37 @@ pub(crate) use deliver::deliver;
 pub(super) use thin::as_rewrite;
 
 use super::builder::{BuildError, Made};
-use super::cache::Cache;
+use super::cache::{Cache, Entry, Watch};
 use super::steps;
 use crate::base::settings::{Engine, Settings};
-use crate::base::text::{path, prefixed, show};
 use crate::device::objects;
-use crate::host::process;
 use crate::plan::recipe::OUTPUT;
-use crate::plan::{DeviceJob, Evidence, Origin, Recipe, Request, Step};
-use crate::toolkit::listing::{Commands, Listing};
-use crate::toolkit::nvcc;
-use anyhow::{Context, Result, ensure};
+use crate::plan::{DeviceJob, Evidence, Origin};
+use crate::toolkit::listing::Commands;
+use crate::toolkit::nvlink::Role;
+use anyhow::{Result, ensure};
 use clock::Clock;
-use key::Key;
+use key::Keys;
 use messages::failure;
+use nvcc::OwnNvcc;
 use progress::Progress;
 use site::{Linked, Site};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use task::Task;
+
+/// How many modules had their PTX compiled one by one, and how many of those came from the cache.
+const PTX_MODULES: &str = "ptx_modules";
+const PTX_MODULES_REUSED: &str = "ptx_modules_reused";
 
 /// Makes the device link in `dir`, or finds it in the cache.
 pub(super) fn make(job: &DeviceJob, dir: &Path, settings: &Settings) -> Result<Made, BuildError> {
-    let engine = settings.engine;
-    let is_thin = settings.thin_lto && engine == Engine::Direct && thin::applies_to(job);
+    let clock = &Clock::start();
     progress::watch(|progress| {
-        DeviceLink { job, dir, engine, is_thin, progress, clock: &Clock::start(), evidence: Evidence::new() }
-            .make(settings)
+        let made = Made { path: dir.join(OUTPUT), evidence: Evidence::new(), messages: Vec::new() };
+        let is_thin = settings.thin_lto && settings.engine == Engine::Direct && thin::applies_to(job);
+        let nvcc = OwnNvcc::staged(job, dir)?;
+        DeviceLink { job, dir, settings, nvcc, is_thin, progress, clock, made }.make()
     })
 }
 
@@ -54,188 +58,186 @@ pub(super) fn make(job: &DeviceJob, dir: &Path, settings: &Settings) -> Result<M
 struct DeviceLink<'j, 'a> {
     job: &'j DeviceJob<'a>,
     dir: &'j Path,
-    engine: Engine,
+    settings: &'j Settings,
+    /// Only for a device link of cudald's own. After an error in the user's, nvcc runs on the user's line.
+    nvcc: Option<OwnNvcc<'j>>,
     is_thin: bool,
     progress: &'j Progress,
     clock: &'j Clock,
-    evidence: Evidence,
+    made: Made,
 }
 
-impl<'a> DeviceLink<'_, 'a> {
-    fn make(mut self, settings: &Settings) -> Result<Made, BuildError> {
-        let path = self.dir.join(OUTPUT);
-        let key = Key::of(self.job, self.engine, self.is_thin)?;
-        let cache = key.and_then(|_| open_cache(settings).inspect_err(|why| self.note_cache(format!("{why:#}"))).ok());
-        self.progress.begin("waiting for another link of the same code", 0);
-        let mut entry = cache.as_ref().zip(key).and_then(|(cache, key)| cache.entry(&key));
-        if let (Some(cache), Some(entry)) = (&cache, &mut entry) {
-            if let Some((object, note)) = entry.read() {
-                self.evidence = serde_json::from_slice(&note).unwrap_or_default();
-                self.evidence.remove("cubins_reused");
-                thin::note_all_reused(&mut self.evidence);
-                self.note_cache("hit".into());
-                fs::hard_link(entry.path(), &path).or_else(|_| steps::write(&path, object.data()))?;
-                cache.count_saved(self.clock.report(&mut self.evidence));
-                return Ok(Made { path, evidence: self.evidence, messages: Vec::new() });
+impl DeviceLink<'_, '_> {
+    fn make(mut self) -> Result<Made, BuildError> {
+        let cwd = if self.nvcc.is_some() { self.dir } else { Path::new("") };
+        let commands = match nvcc::commands(self.job, self.nvcc.as_ref(), cwd, self.dir) {
+            Ok(commands) => commands,
+            Err(reason) => {
+                let object = self.finish(Err(reason))?;
+                self.clock.report(&mut self.made.evidence);
+                steps::write(&self.made.path, &object)?;
+                return Ok(self.made);
             }
-            self.note_cache("miss".into());
-        }
-
-        let linked = self.link(cache.as_ref());
-        let saved = self.clock.report(&mut self.evidence);
-        let stored = match (&linked, &mut entry) {
-            // The cache would swallow nvlink's messages next time, so such a result stays out of it.
-            (Ok((object, messages)), Some(entry)) if messages.is_empty() => {
-                entry.write(object, serde_json::Value::from(self.evidence.clone()).to_string().as_bytes())
-            }
-            _ => None,
         };
-        if let Some(cache) = &cache {
+        let cache = self.open_cache(&commands).inspect_err(|reason| self.note("cache", format!("{reason:#}"))).ok();
+        let (toolkit, dir, progress, clock) = (self.job.toolkit, self.dir, self.progress, self.clock);
+        let (watch, stub_key) = (Watch::new(dir), Default::default());
+        let site =
+            Site { toolkit, commands: &commands, cwd, dir, cache: cache.as_ref(), watch, progress, clock, stub_key };
+        let result = self.reuse_or_link(&site);
+        let saved = clock.report(&mut self.made.evidence);
+        if let Some(cache) = cache {
             cache.count_saved(saved);
-            if stored.is_none() {
-                cache.trim();
+        }
+        result.map(|()| self.made)
+    }
+
+    fn note(&mut self, name: &str, value: impl Into<serde_json::Value>) {
+        let value = value.into();
+        tracing::debug!("{name}: {}", value.as_str().map_or(value.to_string(), str::to_owned));
+        self.made.evidence.insert(name.into(), value);
+    }
+
+    fn open_cache(&self, commands: &Commands) -> Result<Cache> {
+        ensure!(!self.settings.dry_run, "not used in a dry run");
+        ensure!(commands.are_self_contained(), "not used, since an option may name further files");
+        Cache::open(self.settings)
+    }
+
+    fn reuse_or_link(&mut self, site: &Site) -> Result<(), BuildError> {
+        let keys = Keys::of(site, self.job, &format!("{:?} {}", self.settings.engine, self.is_thin));
+        // Only the compiler itself writes through a link or to a device as it would under nvcc.
+        let is_stub_ours = stub::is_plain(site) && deliver::can_replace(&site.cwd.join(site.commands.output()));
+        self.progress.begin("waiting for another link of the same code", 0);
+        let mut entry =
+            if is_stub_ours { site.cache.zip(keys.whole) } else { None }.and_then(|(it, key)| it.entry(&key));
+        if let Some(entry) = &mut entry
+            && self.reuse(entry)?
+        {
+            return Ok(());
+        }
+        if site.cache.is_some() {
+            self.note("cache", "miss");
+        }
+
+        let linked = self.link(site, &keys, is_stub_ours);
+        let object = self.finish(linked);
+        // The cache would swallow nvlink's messages next time, so such a result stays out of it.
+        let is_storable = self.made.messages.is_empty() && self.made.path.ends_with(OUTPUT) && self.is_unchanged(site);
+        let stored = match (&object, &mut entry) {
+            (Ok(object), Some(entry)) if is_storable => {
+                let mut note = self.made.evidence.clone();
+                self.clock.report(&mut note);
+                entry.write(object, serde_json::Value::from(note).to_string().as_bytes())
+            }
+            _ => {
+                site.cache.map(Cache::trim);
+                None
+            }
+        };
+        if stored.is_none_or(|stored| fs::hard_link(stored, &self.made.path).is_err()) {
+            steps::write(&self.made.path, &object?)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the object from `entry`, if that is sound. The link gets a name of its own for it, which
+    /// outlasts the cache.
+    fn reuse(&mut self, entry: &mut Entry) -> Result<bool> {
+        let Some((object, note)) = entry.read() else { return Ok(false) };
+        fs::hard_link(entry.path(), &self.made.path).or_else(|_| steps::write(&self.made.path, object.data()))?;
+        let evidence = &mut self.made.evidence;
+        *evidence = serde_json::from_slice(&note).unwrap_or_default();
+        evidence.retain(|name, _| !name.ends_with("_reused"));
+        thin::note_all_reused(evidence);
+        self.note("cache", "hit");
+        Ok(true)
+    }
+
+    /// Whether the files of the key are still as they were, also when the job was planned from them.
+    fn is_unchanged(&self, site: &Site) -> bool {
+        let mut files = self.job.modules.iter().map(|module| module.source.file).filter(|file| !file.is_artifact());
+        files.all(|file| file.path.metadata().and_then(|now| now.modified()).is_ok_and(|now| now == file.modified))
+            && site.watch.is_unchanged()
+    }
+
+    /// Whatever goes wrong with the parts or with ptxas, the whole link has the last word.
+    fn link(&mut self, site: &Site, keys: &Keys, is_stub_ours: bool) -> Result<(Linked, Vec<u8>)> {
+        ensure!(self.settings.engine == Engine::Direct, "CUDALD_ENGINE asks for nvcc");
+        if self.is_thin && site.commands.nvlink_lines().any(|line| line.has(Role::Lto)) {
+            match thin::link(site, self.job, is_stub_ours, &mut self.made.evidence) {
+                Ok(linked) => return Ok(linked),
+                Err(reason) => thin::note_whole(&reason, &mut self.made.evidence),
             }
         }
-        let (object, messages) = linked?;
-        if stored.is_none_or(|stored| fs::hard_link(stored, &path).is_err()) {
-            steps::write(&path, &object)?;
-        }
-        Ok(Made { path, evidence: self.evidence, messages })
-    }
-
-    fn note_cache(&mut self, outcome: String) {
-        tracing::debug!("cache: {outcome}");
-        self.evidence.insert("cache".into(), outcome.into());
-    }
-
-    /// The object, and what the user would have heard from nvlink.
-    fn link(&mut self, cache: Option<&Cache>) -> Result<(Vec<u8>, Vec<u8>), BuildError> {
-        let job = self.job;
-        let linked = match &job.origin {
-            Origin::Injected(recipe) => self.link_injected(recipe, cache)?,
-            Origin::Requested(request) => self.link_requested(request, cache)?,
+        let compiled = self.compile_ptx(site);
+        let tasks: Result<_> = match &compiled {
+            Some(compiled) => compiled.nvlinks.iter().map(|line| Task::nvlink(line, site.nvlink_key(line))).collect(),
+            None => {
+                site.commands.nvlinks.iter().zip(&keys.nvlinks).map(|(line, key)| Task::nvlink(line, *key)).collect()
+            }
         };
-        let mut object = linked.object.ok_or_else(|| failure(job, &linked.messages))?;
-        // What the user's own device link lacks, it would lack with nvcc too.
-        let Origin::Injected(recipe) = &job.origin else { return Ok((object, linked.messages)) };
+        let (linked, messages) = direct::link(site, self.job, tasks?, is_stub_ours, &mut self.made.evidence)?;
+        let messages = compiled.map(|compiled| compiled.with_original_names(&messages)).unwrap_or(messages);
+        match linked {
+            Linked::Sources if self.nvcc.is_some() => {
+                site.run_ok(&site.commands.stub)?;
+                Ok((Linked::Object(nvcc::take_output(self.dir)?), messages))
+            }
+            linked => Ok((linked, messages)),
+        }
+    }
+
+    /// On the user's line the result must be nvcc's own, which the tests show only for some releases.
+    fn compile_ptx(&mut self, site: &Site) -> Option<ptx::Compiled> {
+        if self.nvcc.is_none() && !self.is_thin && !site.toolkit.version.is_tested() {
+            return None;
+        }
+        match ptx::compile(site) {
+            Ok(compiled) => compiled.inspect(|compiled| {
+                self.note(PTX_MODULES, compiled.modules);
+                self.note(PTX_MODULES_REUSED, compiled.reused);
+                if self.is_thin {
+                    thin::note_parts(compiled.modules, compiled.reused, Vec::new(), &mut self.made.evidence);
+                }
+            }),
+            Err(reason) => {
+                tracing::debug!("nvlink compiles the PTX: {reason:#}");
+                if self.is_thin {
+                    thin::note_whole(&reason, &mut self.made.evidence);
+                }
+                None
+            }
+        }
+    }
+
+    /// The object, from the direct engine's result or else from nvcc.
+    fn finish(&mut self, direct: Result<(Linked, Vec<u8>)>) -> Result<Vec<u8>, BuildError> {
+        let job = self.job;
+        let (Some(nvcc), Origin::Injected(recipe)) = (self.nvcc.take(), &job.origin) else {
+            // What the user's own device link lacks, it would lack with nvcc too.
+            let (linked, messages) = direct?;
+            self.made.messages = messages;
+            return match linked {
+                Linked::Object(object) => Ok(object),
+                Linked::Sources => {
+                    self.made.path.set_file_name(deliver::PREVIEW);
+                    Ok(job.preview()?)
+                }
+                Linked::Failed => Err(failure(job, &self.made.messages).into()),
+            };
+        };
+        self.note("engine", if direct.is_ok() { "direct" } else { "nvcc" });
+        let (linked, messages) = direct.or_else(|reason| {
+            self.note("engine_reason", format!("{reason:#}"));
+            self.progress.begin("running nvcc -dlink", 0);
+            nvcc.link()
+        })?;
+        let Linked::Object(mut object) = linked else { return Err(failure(job, &messages).into()) };
         verify::verify(job, &object).map_err(|error| failure(job, error.to_string().as_bytes()))?;
         if !recipe.exported.is_empty() {
             objects::hide_all_but(&mut object, &recipe.exported);
         }
-        Ok((object, Vec::new()))
+        Ok(object)
     }
-
-    fn link_injected(&mut self, recipe: &Recipe<'a>, cache: Option<&Cache>) -> Result<Linked> {
-        let (job, dir) = (self.job, self.dir);
-        let call = job.nvcc_call(recipe)?;
-        call.staging.iter().try_for_each(|step| steps::run(step, dir))?;
-        let nvcc = || nvcc_in(dir, &call.command);
-        let nvcc_with = |options: &[std::ffi::OsString]| {
-            let mut command = nvcc();
-            command.args(options);
-            command
-        };
-        let commands = || {
-            let listing = Listing::ask(nvcc_with, dir, ".".as_ref()).context("nvcc -dryrun fails")?;
-            let commands = listing.device_link().filter(|(_, rest)| rest.is_empty());
-            anyhow::Ok(commands.context("nvcc would run other steps than nvlink, fatbinary and the host compiler")?.0)
-        };
-        let result = self.check_direct().and_then(|()| {
-            let commands = supply_libnvvm(job, commands()?, dir, dir)?;
-            self.link_directly(&commands, dir, cache)
-        });
-        self.evidence.insert("engine".into(), if result.is_ok() { "direct" } else { "nvcc" }.into());
-        result.or_else(|reason| {
-            tracing::debug!("nvcc does the device link: {reason:#}");
-            self.evidence.insert("engine_reason".into(), format!("{reason:#}").into());
-            self.progress.begin("running nvcc -dlink", 0);
-            link_with_nvcc(nvcc(), &dir.join(OUTPUT)).with_context(|| format!("cannot run {}", show(&job.toolkit.nvcc)))
-        })
-    }
-
-    /// An error leaves this device link to nvcc, on the user's own line.
-    fn link_requested(&mut self, request: &Request, cache: Option<&Cache>) -> Result<Linked> {
-        self.check_direct()?;
-        let mut commands = request.commands.clone();
-        // The user's output appears only when it is complete.
-        commands.stub.pop();
-        commands.stub.push(self.dir.join("stub.o").into());
-        if request.supplies_libnvvm {
-            commands = supply_libnvvm(self.job, commands, Path::new(""), self.dir)?;
-        }
-        self.link_directly(&commands, Path::new(""), cache)
-    }
-
-    fn check_direct(&self) -> Result<()> {
-        ensure!(self.engine == Engine::Direct, "CUDALD_ENGINE asks for nvcc");
-        Ok(())
-    }
-
-    /// Whatever goes wrong with the parts, the whole link has the last word.
-    fn link_directly(&mut self, commands: &Commands, cwd: &Path, cache: Option<&Cache>) -> Result<Linked> {
-        let site = Site {
-            toolkit: self.job.toolkit,
-            commands,
-            cwd,
-            dir: self.dir,
-            cache,
-            progress: self.progress,
-            clock: self.clock,
-        };
-        if self.is_thin {
-            match thin::link(&site, self.job, &mut self.evidence) {
-                Ok(linked) => return Ok(linked),
-                Err(reason) => thin::note_whole(&reason, &mut self.evidence),
-            }
-        }
-        direct::link(&site, &ids(self.job), &mut self.evidence)
-    }
-}
-
-fn open_cache(settings: &Settings) -> Result<Cache> {
-    ensure!(!settings.dry_run, "not used in a dry run");
-    Cache::open(settings)
-}
-
-fn ids<'a>(job: &DeviceJob<'a>) -> Vec<&'a [u8]> {
-    job.modules.iter().map(|module| module.id).chain(job.runtime_module).collect()
-}
-
-/// Points nvlink, which runs in `cwd`, to a directory in `dir` with a libnvvm that is not where nvcc says.
-fn supply_libnvvm(job: &DeviceJob, mut commands: Commands, cwd: &Path, dir: &Path) -> Result<Commands> {
-    const OPTION: &str = "-nvvmpath=";
-    let nvvm = dir.join("nvvm");
-    for word in commands.nvlinks.iter_mut().flatten() {
-        let Some(named) = word.as_bytes().strip_prefix(OPTION.as_bytes()).map(|named| cwd.join(path(named))) else {
-            continue;
-        };
-        let Some(libnvvm) = job.toolkit.misplaced_libnvvm(&named) else { break };
-        let staging = [
-            Step::MakeDir("nvvm/lib64".into()),
-            Step::Symlink { target: libnvvm, link: "nvvm/lib64/libnvvm.so".into() },
-            Step::Symlink { target: named.join("libdevice"), link: "nvvm/libdevice".into() },
-        ];
-        if !nvvm.exists() {
-            staging.iter().try_for_each(|step| steps::run(step, dir))?;
-        }
-        *word = prefixed(OPTION, nvvm.strip_prefix(cwd).unwrap_or(&nvvm));
-    }
-    Ok(commands)
-}
-
-fn nvcc_in(dir: &Path, words: &[std::ffi::OsString]) -> Command {
-    let mut command = nvcc::command(&dir.join(&words[0]));
-    command.arg0(&words[0]).args(&words[1..]).current_dir(dir).env("TMPDIR", ".");
-    command
-}
-
-fn link_with_nvcc(mut nvcc: Command, output: &Path) -> Result<Linked> {
-    let _ = fs::remove_file(output);
-    let run = process::capture(&mut nvcc)?;
-    let mut messages = [run.stdout, run.stderr].concat();
-    let object = fs::read(output).ok().filter(|_| run.status.success());
-    if object.is_none() {
-        messages.extend(format!("\nnvcc -dlink made no object ({})", run.status).bytes());
-    }
-    Ok(Linked { object, messages })
 }

@@ -1,26 +1,30 @@
-//! Where the commands of a device link run, and how their words are read and changed.
+//! What all steps of one device link share, and how they run their commands.
 
-use super::super::cache::Cache;
+use super::super::cache::{Cache, Claim, Watch};
 use super::clock::Clock;
 use super::progress::Progress;
-use crate::base::text::{os, path, prefixed, show};
+use crate::base::text::{os, path, show};
 use crate::host::process;
 use crate::toolkit::Toolkit;
 use crate::toolkit::listing::Commands;
+use crate::toolkit::nvlink::NvlinkLine;
 use anyhow::{Context, Result, ensure};
+use blake3::Hash;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Output;
+use std::sync::OnceLock;
 
 /// How a device link ended, if the engine itself worked.
-pub(super) struct Linked {
-    /// `None` if the device code does not link.
-    pub object: Option<Vec<u8>>,
-    pub messages: Vec<u8>,
+pub(super) enum Linked {
+    Object(Vec<u8>),
+    /// The stub's sources are complete, and its compile has yet to run as nvcc lists it.
+    Sources,
+    /// The device code does not link.
+    Failed,
 }
 
-/// What all steps of one device link share.
 pub(super) struct Site<'a> {
     pub toolkit: &'a Toolkit,
     pub commands: &'a Commands,
@@ -29,8 +33,12 @@ pub(super) struct Site<'a> {
     /// For cudald's own files.
     pub dir: &'a Path,
     pub cache: Option<&'a Cache>,
+    /// Has every file that went into a key.
+    pub watch: Watch,
     pub progress: &'a Progress,
     pub clock: &'a Clock,
+    /// See [`super::stub::key`].
+    pub stub_key: OnceLock<Option<Hash>>,
 }
 
 impl Site<'_> {
@@ -41,19 +49,24 @@ impl Site<'_> {
 
     /// The files that nvlink opens.
     pub(super) fn inputs(&self) -> Vec<PathBuf> {
-        let mut inputs = self.commands.inputs();
-        inputs.files.iter_mut().chain(&mut inputs.library_dirs).for_each(|path| *path = self.cwd.join(&path));
-        inputs.opened()
+        NvlinkLine::parse(&self.commands.nvlinks[0]).inputs(self.cwd).opened()
+    }
+
+    pub(super) fn claim(&self, key: Option<Hash>) -> Option<Claim> {
+        self.cache?.claim(&key?)
+    }
+
+    /// Stores a result, unless it may come from other files than its key says.
+    pub(super) fn store(&self, claim: Option<Claim>, fields: &[&[u8]]) {
+        if let Some(mut claim) = claim
+            && self.watch.is_unchanged()
+        {
+            claim.write(fields);
+        }
     }
 
     pub(super) fn run(&self, words: &[OsString]) -> Result<Output> {
-        let (name, args) = words.split_first().context("empty command")?;
-        let program = self.commands.program(name, self.cwd).with_context(|| format!("cannot find {}", show(name)))?;
-        let mut command = process::helper(&program);
-        process::tune_heap(&mut command);
-        command.args(args).envs(self.commands.settings.iter().cloned());
-        command.current_dir(self.cwd.join(".")).env("TMPDIR", self.own_file("."));
-        process::capture(&mut command).with_context(|| format!("cannot run {}", show(name)))
+        run(self.commands, words, self.cwd, &self.own_file("."))
     }
 
     /// As [`Self::run`], for a command whose failure says nothing about the device code.
@@ -64,14 +77,23 @@ impl Site<'_> {
     }
 }
 
+/// Runs `words` as nvcc would run one of `commands`.
+pub(super) fn run(commands: &Commands, words: &[OsString], cwd: &Path, temporary: &Path) -> Result<Output> {
+    let (name, args) = words.split_first().context("empty command")?;
+    let program = commands.program(name, cwd).with_context(|| format!("cannot find {}", show(name)))?;
+    let mut command = process::helper(&program);
+    process::tune_heap(&mut command);
+    command.args(args).envs(commands.settings.iter().cloned());
+    command.current_dir(cwd.join(".")).env("TMPDIR", temporary);
+    process::capture(&mut command).with_context(|| format!("cannot run {}", show(name)))
+}
+
+pub(super) fn starts_with(word: &OsString, start: &str) -> bool {
+    word.as_bytes().starts_with(start.as_bytes())
+}
+
 /// What follows `option` in its word.
 pub(super) fn value_of<'w>(command: &'w [OsString], option: &str) -> Result<&'w Path> {
     let value = command.iter().find_map(|word| word.as_bytes().strip_prefix(option.as_bytes()));
     Ok(path(value.with_context(|| format!("nvcc would not pass {option}"))?))
-}
-
-/// `command` with `new_option` and `value` for the word that starts with `option`.
-pub(super) fn replace(command: &[OsString], option: &str, new_option: &str, value: &Path) -> Vec<OsString> {
-    let is_it = |word: &OsString| word.as_bytes().starts_with(option.as_bytes());
-    command.iter().map(|word| if is_it(word) { prefixed(new_option, value) } else { word.clone() }).collect()
 }

@@ -1,31 +1,108 @@
 //! The registration stub, compiled around a placeholder for the fatbin.
 
-use super::super::cache::Claim;
-use super::key::Key;
-use super::nvlink::MODULE_LIST;
-use super::site::{Site, value_of};
+use super::super::cache::Key;
+use super::pack::{IMAGE, LISTING};
+use super::site::{Site, starts_with, value_of};
+use crate::base::settings::variable;
+use crate::base::text::{is_among, starts_with_any};
+use crate::device::module::LINKED_CODE;
+use crate::formats::{Elf, patch};
+use crate::host::tool;
+use crate::toolkit::nvlink::{NvlinkLine, Role};
 use anyhow::{Context, Result, ensure};
 use blake3::Hash;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-/// fatbinary's option for the listing that the stub includes.
-pub(super) const EMBEDDED: &str = "--embedded-fatbin=";
-/// Starts each line of that listing that holds bytes of the fatbin.
+/// Starts each line of fatbinary's listing that holds bytes of the fatbin.
 const DATA_LINE: &[u8] = b"\".quad ";
-/// Starts of the words that name temporary files, or only change how the compiler runs its steps.
-const INCIDENTAL: [&str; 4] = ["-DFATBINFILE=", "-DREGISTERLINKBINARYFILE=", EMBEDDED, "-pipe"];
-/// Starts of nvcc's own words that make no difference to the stub of a tested release.
-const WITHOUT_EFFECT: [&str; 7] = [
-    "-D__CUDA_ARCH_LIST__=",
-    "-D__NV_LEGACY_LAUNCH",
-    "-D__CUDACC_VER_",
-    "-D__CUDACC_DEVICE_ATOMIC_BUILTINS__=",
-    "-D__CUDA_API_VER_",
-    "-D__NVCC_DIAG_PRAGMA_SUPPORT__=",
-    "-Wno-psabi",
-];
+/// The macros that name the two files which the stub includes.
+const INCLUDED: [&str; 2] = ["-DFATBINFILE=", "-DREGISTERLINKBINARYFILE="];
+
+/// The compiler's options whose value is the next word.
+const WITH_VALUE: &str = "-x -o -D -U -I -isystem -idirafter -iquote -isysroot -include -imacros -target --sysroot";
+/// Starts of the options with which it writes only its object, and records in that neither the output's
+/// name nor its line. Of the `-f` options, these are the ones that builds commonly have.
+const PLAIN: &str = "-c -x -D -U -I -i -B -O -W -w -m -g -std= -stdlib= -pthread -pipe -pedantic -shared -rdynamic -l -L \
+    --sysroot --target= --gcc-toolchain -fno- -fPI -fpi -fvisibility -fopenmp -fstack-protector -fstack-clash-protection \
+    -fcf-protection -ffunction-sections -fdata-sections -fexceptions -frtti -fasynchronous-unwind-tables -funwind-tables \
+    -fsanitize= -fdiagnostics-color -fdiagnostics-show -fcolor-diagnostics -fmessage-length -fmax-errors -ftemplate- \
+    -ftree- -fwrapv -fstrict- -ffast-math -ffp-contract -funroll- -finline- -fomit-frame-pointer -fpermissive \
+    -fsigned-char -funsigned-char -faligned-new -fsized-deallocation -fabi-version -ftls-model -ftrivial-auto-var-init \
+    -ffile-prefix-map -fdebug-prefix-map -fmacro-prefix-map -Wp,-D -Wp,-U -Wa,--noexecstack -Wa,-m";
+/// The exceptions among those, unless a longer start above allows them.
+const NOT_PLAIN: &str = "-Wa, -Wp, -gsplit-dwarf -grecord -gen- -mllvm -ivfs";
+
+/// Whether the compile has no effect but its object, so that cudald may run it in its own way or skip it.
+pub(super) fn is_plain(site: &Site) -> bool {
+    let longest = |word: &[u8], starts: &str| {
+        starts.split(' ').filter(|start| word.starts_with(start.as_bytes())).map(str::len).max()
+    };
+    // The source, `-o` and the output come last.
+    let command = &site.commands.stub;
+    let mut words = command[..command.len() - 3].iter().skip(1).map(|word| word.as_bytes());
+    while let Some(word) = words.next() {
+        if is_among(word, WITH_VALUE) {
+            words.next();
+        } else if longest(word, PLAIN) <= longest(word, NOT_PLAIN) {
+            return false;
+        }
+    }
+    // With either, gcc writes a dependency file.
+    ["DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"].into_iter().all(|name| variable(name).is_none())
+}
+
+/// Debug information records the fatbin's size and the directory.
+pub(super) fn has_debug_information(site: &Site) -> bool {
+    site.commands.stub.iter().any(|word| starts_with(word, "-g"))
+}
+
+/// Whether the command asks for more warnings than the usual ones.
+pub(super) fn may_warn(site: &Site) -> bool {
+    let asks = |word: &[u8]| starts_with_any(word, "-W -pedantic") && !starts_with_any(word, "-Wno- -Wl, -Wa, -Wp,");
+    site.commands.stub.iter().any(|word| asks(word.as_bytes()))
+}
+
+/// The key of the stub's compile, apart from the two files that nvcc generates for it. The compiler
+/// itself tells which programs it runs and what its headers hold. `None` if the compile has to run.
+pub(super) fn key(site: &Site) -> Option<Hash> {
+    let ask = || {
+        let command = &site.commands.stub;
+        let mut key = site.key_for(&command[0])?;
+        let without_file = |word: &OsString| {
+            let name = INCLUDED.iter().find(|name| starts_with(word, name));
+            name.map_or(word.clone(), |name| format!("{name}\"/dev/null\"").into())
+        };
+        let mut words: Vec<_> = command[..command.len() - 2].iter().map(without_file).collect();
+        key.add_words(&words);
+
+        let steps = site.run_ok(&[&words[..], &["-###".into()]].concat()).ok()?.stderr;
+        let temporary = site.own_file(".").to_string_lossy().into_owned();
+        for step in String::from_utf8_lossy(&steps).lines().filter(|line| line.starts_with(' ')) {
+            let mut step = shell_words::split(step).ok()?.into_iter();
+            // clang has a remark among its commands.
+            if let Some(program) = site.commands.program(step.next()?.as_ref(), site.cwd) {
+                add_tool(site, &mut key, program.into());
+            }
+            // These show what `-march=native`, a file of specs and clang's own configuration add.
+            key.add_words(step.filter(|word| !word.starts_with(&temporary) && !word.contains("-compilation-dir")));
+        }
+        words.retain(|word| word != "-c");
+        words.extend(["-E", "-P", "-dD", "-w"].map(OsString::from));
+        key.add(site.run_ok(&words).ok()?.stdout);
+        Some(key.finish())
+    };
+    *site.stub_key.get_or_init(|| if is_plain(site) { ask() } else { None })
+}
+
+/// A wrapper stays the same when the program behind it changes, so it is asked which that is.
+fn add_tool(site: &Site, key: &mut Key, program: OsString) {
+    key.add_program(site.watch.add(program.as_ref()));
+    if tool::is_wrapper(program.as_ref()) {
+        key.add(site.run(&[program, "--version".into()]).map(|run| run.stdout).unwrap_or_default());
+    }
+}
 
 /// What nvlink writes for the stub to include.
 pub(super) fn module_list(ids: &[&[u8]]) -> Vec<u8> {
@@ -36,64 +113,52 @@ pub(super) fn module_list(ids: &[&[u8]]) -> Vec<u8> {
     text
 }
 
-/// The toolkit's stub for a [`module_list`]. An edit rarely changes that list, so the cache often has it.
+/// Puts a [`module_list`] where the stub includes it from.
+pub(super) fn write_module_list(site: &Site, modules: &[u8]) -> Result<()> {
+    let file = NvlinkLine::parse(&site.commands.nvlinks[0]).file(Role::ModuleList);
+    Ok(fs::write(site.cwd.join(file.context("nvcc would not ask nvlink for its modules")?), modules)?)
+}
+
+/// The toolkit's stub for a [`module_list`], without debug information. An edit rarely changes that
+/// list, so the cache often has it.
 pub(super) fn for_modules(site: &Site, modules: &[u8]) -> Result<Vec<u8>> {
-    let commands = site.commands;
-    let mut fatbinary = commands.fatbinary.clone();
     // The listing of a fatbin without cubins is quicker, and need not wait for them.
-    fatbinary.retain(|word| commands.have_debug_stub() || !word.as_bytes().starts_with(b"--image"));
-    reuse_or_compile(site, &fatbinary, modules, || {
-        fs::write(site.cwd.join(value_of(&commands.nvlinks[0], MODULE_LIST)?), modules)?;
-        write_short_listing(site, &fatbinary)?;
-        Ok(commands.stub.clone())
+    let mut fatbinary = site.commands.fatbinary.clone();
+    fatbinary.retain(|word| !starts_with(word, IMAGE));
+    let sources = super::pack::key(site, &fatbinary).map(|key| blake3::keyed_hash(key.as_bytes(), modules));
+    reuse_or_compile(site, sources, || {
+        write_module_list(site, modules)?;
+        site.run_ok(&fatbinary)?;
+        shorten_listing(site)?;
+        Ok(site.commands.stub.clone())
     })
 }
 
-/// An object from the stub's compiler. `prepare` writes its sources, which follow from `words` and
-/// `text`, and returns the command.
+/// An object from the stub's compiler. `prepare` writes the sources, whose key is `sources`, and returns the command.
 pub(super) fn reuse_or_compile(
     site: &Site,
-    words: &[OsString],
-    text: &[u8],
+    sources: Option<Hash>,
     prepare: impl FnOnce() -> Result<Vec<OsString>>,
 ) -> Result<Vec<u8>> {
-    let mut claim = site.cache.and_then(|cache| cache.claim(&key(site, words, text)?));
-    if let Some([object]) = claim.as_mut().and_then(Claim::read) {
+    let key = || Some(blake3::keyed_hash(sources?.as_bytes(), key(site)?.as_bytes()));
+    let mut claim = if has_debug_information(site) { None } else { site.claim(key()) };
+    if let Some([object]) = claim.as_mut().and_then(|claim| claim.read()) {
         tracing::debug!("cache: reusing the registration stub");
         return Ok(object);
     }
+    let (mut command, output) = (prepare()?, site.own_file("stub.o"));
+    command.pop();
+    command.push(output.clone().into());
     // Its warnings could be about what cudald has changed.
-    ensure!(site.run_ok(&prepare()?)?.stderr.is_empty(), "the host compiler warns of the registration stub");
-    let object = fs::read(site.cwd.join(site.commands.output()))?;
-    if let Some(mut claim) = claim {
-        claim.write(&[&object]);
-    }
+    ensure!(site.run_ok(&command)?.stderr.is_empty(), "the host compiler warns of the registration stub");
+    let object = fs::read(site.cwd.join(output))?;
+    site.store(claim, &[&object]);
     Ok(object)
 }
 
-/// `None` if the result depends on more than the command, `words` and `text`.
-fn key(site: &Site, words: &[OsString], text: &[u8]) -> Option<Hash> {
-    let commands = site.commands;
-    let (_output, command) = commands.stub.split_last()?;
-    if !commands.have_cacheable_stub() {
-        return None;
-    }
-    let without_effect = if site.toolkit.version.is_tested() { &WITHOUT_EFFECT[..] } else { &[] };
-    let counts = |word: &&OsString| {
-        !INCIDENTAL.iter().chain(without_effect).any(|start| word.as_bytes().starts_with(start.as_bytes()))
-    };
-    let mut key = Key::new(site.toolkit);
-    key.add_compiler(&commands.program(command.first()?, site.cwd)?, &commands.settings);
-    key.add_words(command.iter().filter(counts));
-    key.add_words(words.iter().filter(counts));
-    key.add(text);
-    Some(key.finish())
-}
-
-/// Has fatbinary write its listing, and blanks its data after the first line.
-fn write_short_listing(site: &Site, command: &[OsString]) -> Result<()> {
-    site.run_ok(command)?;
-    let file = site.cwd.join(value_of(command, EMBEDDED)?);
+/// Blanks the data of fatbinary's listing after the first line.
+pub(super) fn shorten_listing(site: &Site) -> Result<()> {
+    let file = site.cwd.join(value_of(&site.commands.fatbinary, LISTING)?);
     let listing = fs::read(&file)?;
     let mut lines: Vec<_> = listing.split(|&byte| byte == b'\n').collect();
     let mut data = lines.iter_mut().filter(|line| line.starts_with(DATA_LINE));
@@ -103,4 +168,15 @@ fn write_short_listing(site: &Site, command: &[OsString]) -> Result<()> {
     // Overwriting a file would have ext4 write it to disk at once.
     fs::remove_file(&file)?;
     Ok(fs::write(file, lines.join(&b'\n'))?)
+}
+
+/// The compiled `stub` with `pieces`, end to end, for its placeholder. The result is nvcc's own file.
+pub(super) fn with_fatbin(stub: &[u8], pieces: &[Vec<u8>]) -> Result<Vec<u8>> {
+    let append = |object: &mut Vec<u8>| {
+        pieces.iter().for_each(|piece| object.extend_from_slice(piece));
+        Ok(())
+    };
+    let size = pieces.iter().map(Vec::len).sum();
+    let filled = Elf::parse(stub).and_then(|elf| patch::with_section(elf, LINKED_CODE, size, append));
+    filled.context("the compiled registration stub has no place for a fatbin")?
 }

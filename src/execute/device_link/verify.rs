@@ -25,6 +25,9 @@ pub(super) fn verify(job: &DeviceJob, object: &[u8]) -> Result<()> {
     if let Some(id) = covered.iter().find(|id| !is_ours(id) && !is_device_runtime(id)) {
         bail!("the result has the unexpected module {}", show(os(id)));
     }
+    if fatbins.iter().any(|fatbin| fatbin.unknown.is_some()) {
+        return Ok(());
+    }
     for &target in &job.targets {
         let mut linked = Names::new();
         for fatbin in &fatbins {

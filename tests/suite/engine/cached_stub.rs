@@ -1,6 +1,7 @@
 //! A device link that takes its registration stub from the cache still has nvcc's bytes.
 
-use crate::harness::{Bench, Run, Test, tests};
+use super::same_as_nvccs;
+use crate::harness::{Bench, Test, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -11,22 +12,14 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-const OBJECTS: &str = "-arch=sm_80 answer.o twice.o";
-
-/// The traced device link of `nvcc FLAGS`, which must be nvcc's own.
-#[track_caller]
-fn same_as_nvccs(t: &Bench, variables: &str, flags: &str) -> Run {
-    let link = format!("nvcc -dlink {flags} -o dlink.o");
-    t.ok(&format!("{variables} {link}; mv dlink.o plain.o"));
-    t.ok(&format!("{variables} CUDALD_TRACE=debug cudald {link}; cmp plain.o dlink.o"))
-}
+const LINK: &str = "nvcc -dlink -arch=sm_80 answer.o twice.o";
 
 fn after_an_edited_kernel(t: &Bench) {
     crate::harness::samples::vendor(t);
     let link = "cudald g++ main.o answer.o twice.o $CUDART";
     for start in [1, 2] {
         crate::harness::samples::compile_answer(t, &format!("-DSTART={start}"), "");
-        same_as_nvccs(t, "", OBJECTS).says("cache: miss");
+        same_as_nvccs(t, "", LINK).says("cache: miss");
         t.ok(&format!("CUDALD_TRACE=debug {link} -o app")).says("cache: miss");
         t.ok(&format!("env -u HOME {link} -o uncached; cmp app uncached"));
         t.load("app").expect("answer", "sm_80");
@@ -45,14 +38,14 @@ fn with_other_flags_and_modules(t: &Bench) {
         "unused.o",
         "-L$CUDA_LIB parent.o",
     ];
-    same_as_nvccs(t, "", OBJECTS);
+    same_as_nvccs(t, "", LINK);
     for other in others {
-        same_as_nvccs(t, "", &format!("{OBJECTS} {other}"));
+        same_as_nvccs(t, "", &format!("{LINK} {other}"));
     }
-    same_as_nvccs(t, "", "-arch=sm_80 twice.o answer.o");
+    same_as_nvccs(t, "", "nvcc -dlink -arch=sm_80 twice.o answer.o");
     for value in [1, 2] {
         t.write("more.h", format!("int more = {value};"));
-        same_as_nvccs(t, "", &format!("{OBJECTS} -Xcompiler -include,more.h"));
+        same_as_nvccs(t, "", &format!("{LINK} -Xcompiler -include,more.h"));
     }
 }
 
@@ -61,7 +54,7 @@ fn the_compiler_behind_a_wrapper_counts(t: &Bench) {
     t.ok("printf '#!/bin/sh\\nexec $REAL \"$@\"\\n' > wrapped-g++; chmod +x wrapped-g++");
     let link = "NVCC_CCBIN=$PWD/wrapped-g++ cudald g++ main.o libvendor.a $CUDART";
     for real in ["g++", "clang++"] {
-        same_as_nvccs(t, &format!("REAL={real}"), &format!("{OBJECTS} -ccbin ./wrapped-g++"));
+        same_as_nvccs(t, &format!("REAL={real}"), &format!("{LINK} -ccbin ./wrapped-g++"));
         t.ok(&format!("export REAL={real}; {link} -o app; env -u HOME {link} -o uncached; cmp app uncached"));
     }
 }

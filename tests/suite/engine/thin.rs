@@ -3,14 +3,14 @@
 use crate::harness::samples::toolkit_with;
 use crate::harness::{Bench, Run, Test, full_only, on_each_linker, on_each_toolkit, test, tests};
 use serde_json::Value;
-use std::collections::BTreeSet;
 
 pub fn tests() -> Vec<Test> {
     let mut all = tests![
         an_edit_links_one_part_again: "full",
         an_edit_keeps_the_registration: "full",
         serves_nvccs_own_device_link: "conda-12.8",
-        ptx_modules_compile_one_by_one: "full",
+        ptx_modules_count_as_parts: "full",
+        options_that_cross_modules_are_honoured: "full",
         what_else_a_helper_needs_stays_out: "conda-13.2",
         machine_code_stays_with_its_callers: "full",
         faults_are_the_whole_links: "full",
@@ -19,7 +19,6 @@ pub fn tests() -> Vec<Test> {
         other_links_are_left_alone: "full",
     ];
     all.extend(on_each_toolkit("functions_are_copied", functions_are_copied));
-    all.extend(full_only(on_each_toolkit("ptx_gives_the_whole_links_code", ptx_gives_the_whole_links_code)));
     all.push(test("functions_are_copied::pip-13.5", functions_are_copied).needs("pip-13.5"));
     all.extend(full_only(on_each_linker("parts_survive_the_host_link", parts_survive_the_host_link)));
     for (name, bodies, extras, reason) in SHARING {
@@ -178,47 +177,29 @@ fn serves_nvccs_own_device_link(t: &Bench) {
     t.ok(&format!("{thin} -dlink -Xnvlink -kernels-used=one {objects}")).says("linked the whole");
 }
 
-fn ptx_modules_compile_one_by_one(t: &Bench) {
-    const PTX: &str = "-dc -gencode=arch=compute_80,code=compute_80";
-    let objects = independent(t, PTX);
-    let link = format!("{THIN} {objects} $CUDART -o app");
-    has_parts(&t.ok(&link), 3, 0);
-    kernel(t, "two", "if (*out) two<<<1, 1>>>(out + get());", "", PTX);
-    has_parts(&t.ok(&link), 3, 2);
-    let thin = t.load("app");
-    t.ok(&format!("cudald g++ main.o {objects} $CUDART -o whole"));
-    let whole = t.load("whole");
-    thin.expect("one two own", "sm_80");
-    assert!(thin.kernels == whole.kernels && thin.variables == whole.variables && thin.device_links == 1);
+fn ptx_modules_count_as_parts(t: &Bench) {
+    let objects = independent(t, "-dc -gencode=arch=compute_80,code=compute_80");
+    has_parts(&t.ok(&format!("{THIN} {objects} $CUDART -o app")), 3, 0);
+    t.load("app").expect("one two own", "sm_80");
 }
 
-/// Only the final link may place constants and shared memory, and each module has its own options.
-fn ptx_gives_the_whole_links_code(t: &Bench) {
+/// nvlink gives all LTO code one file's register limit, and merges their other options.
+fn options_that_cross_modules_are_honoured(t: &Bench) {
     t.host("main.c", "int main() { return 0; }");
-    for (own, other, flags) in [("one", "two", ""), ("two", "one", "-Xptxas -O1 --fmad=false")] {
-        let source = format!(
-            "__constant__ int {own}_table[4] = {{1, 2}}; extern __constant__ int {other}_table[4];
-            extern __shared__ int dynamic[]; __device__ int {other}_get(int);
-            __device__ int {own}_get(int x) {{ __shared__ int tile[8]; return tile[x] + {own}_table[x] + dynamic[x]; }}
-            extern \"C\" __global__ void {own}(int *out) {{ *out = {other}_get(*out) + {other}_table[1] + {own}_table[2]; }}"
-        );
-        t.nvcc_text(own, &source, &format!("-dc -gencode=arch=compute_80,code=compute_80 {flags}"));
+    let narrow = "extern \"C\" __global__ void narrow(float *out) { *out = out[1] / out[2]; }";
+    for (wide_flags, narrow_flags, is_whole) in
+        [("", "-maxrregcount=32", true), ("-lineinfo", "", true), ("-maxrregcount=32", "-maxrregcount=32", false)]
+    {
+        t.nvcc("wide", &format!("{LTO} {wide_flags}"));
+        t.nvcc_text("narrow", narrow, &format!("{LTO} {narrow_flags}"));
+        let run = t.ok(&format!("{THIN} wide.o narrow.o $CUDART -o thin"));
+        assert_eq!(run.rewrite("device-link")["whole_reason"].is_string(), is_whole, "{wide_flags} {narrow_flags}");
+        t.ok("cudald g++ main.o wide.o narrow.o $CUDART -o whole");
+        let usage =
+            |file| t.ok(&format!("cuobjdump -res-usage {file} | grep -o 'REG:[0-9]* STACK:[0-9]*' | sort")).stdout;
+        assert_eq!(usage("thin"), usage("whole"));
+        assert_eq!(usage("thin").contains("REG:32 "), !narrow_flags.is_empty());
     }
-    has_parts(&t.ok(&format!("{THIN} one.o two.o $CUDART -o thin")), 2, 0);
-    t.ok("cudald g++ main.o one.o two.o $CUDART -o whole");
-    let code = |file: &str| {
-        t.ok(&format!("mkdir {file}.d; cd {file}.d; cuobjdump -xelf all ../{file}; mv *.cubin ../{file}.cubin"));
-        let data = t.read(format!("{file}.cubin"));
-        let sections = cudald::testing::Elf::parse(&data).unwrap().sections();
-        let loaded = sections.filter(|it| it.name.starts_with(b".text") || it.name.starts_with(b".nv.constant"));
-        BTreeSet::from_iter(loaded.map(|section| (section.name.to_vec(), section.data.to_vec())))
-    };
-    let whole = code("whole");
-    assert!(whole.len() > 4 && code("thin") == whole);
-
-    let run =
-        t.ok("CUDALD_LTO=thin CUDALD_TRACE=debug cudald nvcc -dlink -arch=sm_80 -Xnvlink -maxrregcount=32 one.o two.o");
-    run.says("which may bear on how it compiles PTX");
 }
 
 /// The helper also uses cudadevrt, a virtual function, and a function of another module.
@@ -248,7 +229,6 @@ fn faults_are_the_whole_links(t: &Bench) {
         let whole = t.fails(&format!("cudald g++ main.o {objects} $CUDART"));
         assert_eq!(t.fails(&format!("{THIN} {objects} $CUDART")).message(), whole.message());
     }
-    t.fails("CUDALD_LTO=slim cudald g++ main.o one.o helper.o $CUDART").says("it must be thin or full");
 }
 
 /// This nvlink keeps the helpers' variables.

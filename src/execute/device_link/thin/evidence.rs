@@ -10,17 +10,16 @@ const MERGED: &str = "merged";
 /// Why there are no parts at all.
 const WHOLE_REASON: &str = "whole_reason";
 
-/// `reused` tells of each part whether it came from the cache.
-pub(super) fn note_parts(reused: &[bool], reasons: Vec<String>, evidence: &mut Evidence) {
+pub(in super::super) fn note_parts(parts: usize, reused: usize, reasons: Vec<String>, evidence: &mut Evidence) {
     reasons.iter().for_each(|reason| tracing::debug!("thin LTO merges {reason}"));
-    evidence.insert(PARTS.into(), reused.len().into());
-    evidence.insert(REUSED.into(), reused.iter().filter(|is_reused| **is_reused).count().into());
+    evidence.insert(PARTS.into(), parts.into());
+    evidence.insert(REUSED.into(), reused.into());
     evidence.insert(MERGED.into(), reasons.into());
 }
 
 pub(in super::super) fn note_whole(reason: &anyhow::Error, evidence: &mut Evidence) {
     tracing::debug!("thin LTO links the whole: {reason:#}");
-    note_parts(&[false], Vec::new(), evidence);
+    note_parts(1, 0, Vec::new(), evidence);
     evidence.insert(WHOLE_REASON.into(), format!("{reason:#}").into());
 }
 
@@ -31,8 +30,8 @@ pub(in super::super) fn note_all_reused(evidence: &mut Evidence) {
     }
 }
 
-/// On a user's nvcc line no rule has asked for the device link. Its result is no longer nvcc's, so
-/// it is reported like a rewrite.
+/// No rule asks for the device link on a user's nvcc line. In parts it differs from nvcc's, so it is
+/// reported like a rewrite.
 pub(in crate::execute) fn as_rewrite(evidence: &Evidence) -> Option<Rewrite> {
     let (parts, reused) = (evidence.get(PARTS)?, evidence.get(REUSED)?);
     let summary = match evidence.get(WHOLE_REASON).and_then(Value::as_str) {

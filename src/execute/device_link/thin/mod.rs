@@ -1,7 +1,6 @@
 //! `CUDALD_LTO=thin`: a device link in parts, which compile side by side and are cached one by one.
 //!
-//! LTO code is summarised module by module, partitioned, and linked part by part. PTX needs less:
-//! nvlink compiles it one module at a time anyway, so that is done beforehand.
+//! LTO code is summarised module by module, partitioned, and linked part by part.
 
 mod commands;
 mod evidence;
@@ -11,11 +10,11 @@ mod registration;
 mod summary;
 
 pub(in super::super) use evidence::as_rewrite;
-pub(super) use evidence::{note_all_reused, note_whole};
+pub(super) use evidence::{note_all_reused, note_parts, note_whole};
 
-use super::key::Selection;
-use super::nvlink::{Outcome, is_lto_option};
+use super::schedule::image_for;
 use super::site::{Linked, Site};
+use super::task::Outcome;
 use super::verify::verify;
 use crate::base::text::{os, show};
 use crate::device::Module;
@@ -27,6 +26,7 @@ use crate::formats::{Contents, Elf, Store};
 use crate::host::jobs::Workers;
 use crate::plan::recipe::input_name;
 use crate::plan::{DeviceJob, Evidence, Origin, Step};
+use crate::toolkit::nvlink::{Role, Selection};
 use anyhow::{Context, Result, bail, ensure};
 use commands::Template;
 use partition::Node;
@@ -37,17 +37,11 @@ use summary::Summary;
 pub(super) fn applies_to(job: &DeviceJob) -> bool {
     let lto = match &job.origin {
         Origin::Injected(recipe) => recipe.lto,
-        Origin::Requested(request) => request.commands.nvlinks.iter().flatten().any(is_lto_option),
+        Origin::Requested(request) => request.commands.nvlink_lines().any(|line| line.has(Role::Lto)),
     };
     let kinds =
         |&target| job.modules.iter().filter_map(move |module| Some(image_for(module, Selection { target, lto })?.kind));
     job.targets.iter().flat_map(kinds).any(|kind| kind == Kind::Ptx || kind == Kind::Lto && lto)
-}
-
-/// The image that nvlink takes.
-fn image_for<'m>(module: &'m Module, Selection { target, lto }: Selection) -> Option<&'m Image<'m>> {
-    let ir = module.fatbin.images.iter().filter(|image| lto && image.kind == Kind::Lto && image.serves(target));
-    ir.max_by_key(|image| image.arch).or_else(|| module.fatbin.best_for(target))
 }
 
 /// A link in parts, once its modules are staged.
@@ -59,9 +53,21 @@ struct Thin<'t, 'a> {
 }
 
 /// Any error means that the link is to be done whole.
-pub(super) fn link(site: &Site, job: &DeviceJob, evidence: &mut Evidence) -> Result<Linked> {
+pub(super) fn link(
+    site: &Site,
+    job: &DeviceJob,
+    is_stub_ours: bool,
+    evidence: &mut Evidence,
+) -> Result<(Linked, Vec<u8>)> {
+    ensure!(is_stub_ours, "the host compiler has to write the output itself");
     registration::check_form(site)?;
-    let thin = Thin { site, modules: &job.modules, templates: Template::all(site)? };
+    for Module { fatbin, source, .. } in &job.modules {
+        let is_known = fatbin.unknown.is_none() && fatbin.images.iter().all(|image| image.kind != Kind::Tile);
+        ensure!(is_known, "{} has code that cannot be summarised", source.label());
+    }
+    let templates = site.commands.nvlink_lines().map(Template::of).collect::<Result<_>>()?;
+    let thin = Thin { site, modules: &job.modules, templates };
+    thin.templates.iter().try_for_each(|template| thin.check_options(template))?;
     match &job.origin {
         Origin::Injected(recipe) => {
             ensure!(recipe.exported.is_empty(), "some modules lie in shared libraries");
@@ -69,24 +75,47 @@ pub(super) fn link(site: &Site, job: &DeviceJob, evidence: &mut Evidence) -> Res
         }
         Origin::Requested(_) => thin.stage()?,
     }
-    let is_lto = thin.templates.iter().any(|template| template.selection.lto);
-    let assembled = thin.assemble()?;
-    let linked = thin.link_parts(&thin.nodes(is_lto)?)?;
+    let linked = thin.link_parts(&thin.nodes()?)?;
     site.progress.begin("packing the parts", 0);
     let object = registration::object(site, &linked.parts, &linked.fatbins)?;
     verify(job, &object)?;
 
-    let reused = if is_lto {
-        linked.reused
-    } else {
-        assembled.iter().map(|runs| runs.iter().all(|run| run.is_reused)).collect()
-    };
-    evidence::note_parts(&reused, if is_lto { linked.reasons } else { Vec::new() }, evidence);
-    let messages = assembled.into_iter().flatten().flat_map(|run| run.messages).chain(linked.messages).collect();
-    Ok(Linked { object: Some(object), messages })
+    let reused = linked.reused.iter().filter(|is_reused| **is_reused).count();
+    note_parts(linked.reused.len(), reused, linked.reasons, evidence);
+    Ok((Linked::Object(object), linked.messages))
 }
 
 impl Thin<'_, '_> {
+    /// nvlink compiles all LTO code with one set of options, which it merges from those of the modules.
+    /// So a part comes to the same set only if they all agree. PTX gets that set's register limit too.
+    fn check_options(&self, template: &Template) -> Result<()> {
+        let (mut first, mut with_ptx) = (None, None);
+        for (index, module) in self.modules.iter().enumerate() {
+            let image = self.image(index, template)?;
+            if image.kind == Kind::Ptx {
+                with_ptx = Some(module);
+            }
+            if image.kind != Kind::Lto {
+                continue;
+            }
+            let options = image.ptxas_options().with_context(|| format!("{} shows no options", module.label()))?;
+            let options = String::from_utf8_lossy(options).trim_matches([' ', '\0']).to_owned();
+            let (other, others) = first.get_or_insert((module, options.clone()));
+            ensure!(
+                options == *others,
+                "{} was compiled with `{others}` and {} with `{options}`, and nvlink applies such options to all",
+                other.label(),
+                module.label()
+            );
+        }
+        match (first, with_ptx) {
+            (Some((limited, options)), Some(module)) if options.contains("-maxreg") => {
+                bail!("the register limit of {} may apply to the PTX of {}", limited.label(), module.label())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Gives each module of the user's line a file, after making sure that nvlink would take just those.
     fn stage(&self) -> Result<()> {
         let store = Store::default();
@@ -121,66 +150,35 @@ impl Thin<'_, '_> {
             .with_context(|| format!("{} has no code for {}", module.label(), template.selection.target))
     }
 
-    /// The file from which a part takes `module`.
-    fn input(&self, module: usize, template: &Template) -> PathBuf {
-        match self.image(module, template) {
-            Ok(image) if image.kind == Kind::Ptx => {
-                self.site.own_file(format!("m{module}.{}.cubin", template.selection.target))
-            }
-            _ => self.site.own_file(input_name(module)),
-        }
+    /// The file that holds `module`.
+    fn input(&self, module: usize) -> PathBuf {
+        self.site.own_file(input_name(module))
     }
 
-    /// Each module and architecture for which nvlink takes an image of `kind`, the largest first.
-    fn all_with(&self, kind: Kind) -> Result<Vec<(usize, &Template)>> {
-        let mut found = Vec::new();
+    /// Summarises every module, over all architectures.
+    fn nodes(&self) -> Result<Vec<Node>> {
+        let (site, mut wanted) = (self.site, Vec::new());
         for module in 0..self.modules.len() {
             for template in &self.templates {
                 let image = self.image(module, template)?;
-                found.extend((image.kind == kind).then_some((image.size, module, template)));
+                if image.kind == Kind::Lto {
+                    wanted.push((image.size, module, template));
+                }
             }
         }
-        found.sort_by_key(|(size, ..)| std::cmp::Reverse(*size));
-        Ok(found.into_iter().map(|(_, module, template)| (module, template)).collect())
-    }
-
-    /// Compiles the modules that have only PTX, and returns the runs of each.
-    fn assemble(&self) -> Result<Vec<Vec<Outcome>>> {
-        let (site, wanted) = (self.site, self.all_with(Kind::Ptx)?);
-        let run_for = |&(module, template): &(usize, &Template)| {
-            let (image, cubin) = (self.image(module, template)?, self.input(module, template));
-            let (text, ptx) = (image.code()?, cubin.with_extension("in.ptx"));
-            std::fs::write(site.cwd.join(&ptx), text.split(|&byte| byte == 0).next().unwrap_or_default())?;
-            template.assemble(&self.modules[module], image, &ptx, &cubin)
-        };
-        let runs = wanted.iter().map(run_for).collect::<Result<Vec<_>>>()?;
-        site.progress.begin("compiling PTX", runs.len());
-        let mut by_module: Vec<_> = self.modules.iter().map(|_| Vec::new()).collect();
-        for ((module, _), outcome) in
-            wanted.iter().zip(Workers::acquire(runs.len()).map(runs.len(), |index| runs[index].run(site)))
-        {
-            let outcome = outcome?;
-            check_success(&outcome)?;
-            by_module[*module].push(outcome);
-        }
-        by_module.retain(|runs| !runs.is_empty());
-        Ok(by_module)
-    }
-
-    /// Summarises every module, over all architectures. Without LTO they are all machine code by now.
-    fn nodes(&self, is_lto: bool) -> Result<Vec<Node>> {
-        let (site, wanted) = (self.site, self.all_with(Kind::Lto)?);
-        let probe_for = |&(module, template): &(usize, &Template)| {
+        wanted.sort_by_key(|(size, ..)| std::cmp::Reverse(*size));
+        site.progress.begin("reading the modules", wanted.len());
+        let inputs: Vec<_> = (0..self.modules.len()).map(|module| self.input(module)).collect();
+        let summarise = |index: usize| {
+            let (_, module, template) = wanted[index];
             let output = site.own_file(format!("m{module}.{}.ptx", template.selection.target));
-            template.probe(&self.modules[module], &self.input(module, template), output)
+            template.summarise(site, &inputs[module], &output).inspect(|_| site.progress.step())
         };
-        let probes: Vec<_> = wanted.iter().map(probe_for).collect();
-        site.progress.begin("reading the modules", probes.len());
-        let run = |index: usize| probes[index].run(site).inspect(|_| site.progress.step());
         let mut summaries: Vec<_> = self.modules.iter().map(|_| Summary::default()).collect();
-        for (&(module, _), summary) in wanted.iter().zip(Workers::acquire(probes.len()).map(probes.len(), run)) {
-            summaries[module]
-                .extend(summary.with_context(|| format!("cannot summarise {}", self.modules[module].label()))?);
+        for (&(_, module, _), summary) in wanted.iter().zip(Workers::acquire(wanted.len()).map(wanted.len(), summarise))
+        {
+            let summary = summary.with_context(|| format!("cannot summarise {}", self.modules[module].label()))?;
+            summaries[module].extend(summary);
         }
 
         let node = |(index, mut summary): (usize, Summary)| {
@@ -189,10 +187,7 @@ impl Thin<'_, '_> {
                 self.templates.iter().map(|template| self.image(index, template)).collect::<Result<Vec<_>>>()?;
             if images.iter().any(|image| image.kind != Kind::Lto) {
                 let mut symbols = DeviceSymbols::default();
-                images
-                    .iter()
-                    .filter(|image| is_lto && image.kind != Kind::Lto)
-                    .try_for_each(|image| symbols.read(image))?;
+                images.iter().filter(|image| image.kind != Kind::Lto).try_for_each(|image| symbols.read(image))?;
                 summary.extend(Summary::opaque(&symbols));
             }
             let symbols = || module.elf.symbols().map(|symbol| String::from_utf8_lossy(symbol.name));

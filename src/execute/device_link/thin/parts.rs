@@ -1,22 +1,19 @@
 //! Linking the parts, and checking on their cubins that they are as separate as was planned.
 
-use super::super::nvlink::Outcome;
-use super::super::site::replace;
-use super::super::stub::EMBEDDED;
+use super::super::task::Outcome;
+use super::super::{pack, stub};
 use super::commands::{PartOptions, Template};
 use super::partition::{Node, Part, Partition};
 use super::registration::{self, Registered};
 use super::summary::Kind;
 use super::{Thin, check_success};
-use crate::base::text::{demangle, os, prefixed};
+use crate::base::text::demangle;
 use crate::device::module::is_device_runtime;
 use crate::formats::{Elf, File};
 use crate::host::jobs::Workers;
 use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashSet;
-use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 /// A part gets a thread of split compilation for this many kernels, or bytes of PTX. The number
@@ -87,22 +84,19 @@ impl Thin<'_, '_> {
             };
             let mut all = [&part.modules[..], &part.helpers].concat();
             all.sort_unstable();
+            let inputs: Vec<_> = all.into_iter().map(|module| self.input(module)).collect();
             for template in &self.templates {
-                let modules = all.iter().map(|&module| &self.modules[module]);
-                let inputs = all.iter().map(|&module| self.input(module, template));
-                tasks.push((
-                    size,
-                    number,
-                    options.threads,
-                    template.link(modules, inputs, &options, &self.cubin(number, template)),
-                ));
+                let task = template.link(self.site, &inputs, &options, &self.cubin(number, template))?;
+                tasks.push((size, number, options.threads, task));
             }
         }
         tasks.sort_by_key(|(size, ..)| std::cmp::Reverse(*size));
         let (site, mut threads) = (self.site, Vec::from_iter(tasks.iter().map(|(_, _, threads, _)| *threads)));
         site.progress.begin("compiling parts", tasks.len());
         // The first worker to fall idle compiles into the cache the registration for parts without cudadevrt.
-        threads.extend((site.cache.is_some() && site.commands.have_cacheable_stub()).then_some(1));
+        if site.cache.is_some() && !stub::has_debug_information(site) {
+            threads.push(1);
+        }
         let likely = self.registered(parts, &vec![None; parts.len()], partition);
         let results = Workers::acquire(threads.iter().sum()).map_weighted(&threads, |index| {
             let outcome = tasks.get(index).map(|(.., nvlink)| nvlink.run(site));
@@ -129,8 +123,8 @@ impl Thin<'_, '_> {
         let list = |kind| Vec::from_iter(names(kind).chain(["__cudald_nothing"])).join(",");
         let text = format!("--kernels-used={}\n--variables-used={}\n", list(Kind::Kernel), list(Kind::Variable));
         let file = self.site.own_file(format!("part{number}.used"));
-        fs::write(self.site.cwd.join(&file), &text)?;
-        Ok(PartOptions { threads, used: Some((file, text)), offers_runtime: false })
+        fs::write(self.site.cwd.join(&file), text)?;
+        Ok(PartOptions { threads, used: Some(file), offers_runtime: false })
     }
 
     /// A part must hold all its kernels, and no variable of another's. If it does, the two are merged.
@@ -164,22 +158,13 @@ impl Thin<'_, '_> {
     /// Has fatbinary pack each part's cubins.
     fn pack(&self, parts: usize) -> Result<Vec<Vec<u8>>> {
         let site = self.site;
-        let fatbin_file = |number| site.own_file(format!("part{number}.fatbin"));
-        let command = |number| -> Vec<OsString> {
-            let for_part = |word: &OsString| {
-                self.templates.iter().find_map(|template| {
-                    let start = word.as_bytes().strip_suffix(prefixed("file=", &template.whole_output).as_bytes())?;
-                    Some([os(start), &prefixed("file=", self.cubin(number, template))].join(os(b"")))
-                })
-            };
-            let words = replace(&site.commands.fatbinary, EMBEDDED, "--create=", &fatbin_file(number));
-            words.into_iter().map(|word| for_part(&word).unwrap_or(word)).collect()
+        let command = |number| {
+            let cubins: Vec<_> = self.templates.iter().map(|it| (&it.whole_output, self.cubin(number, it))).collect();
+            pack::command(site, |whole| Some(&cubins.iter().find(|(of, _)| *of == whole)?.1))
         };
         let commands: Vec<_> = (0..parts).map(command).collect();
-        let pack = |number: usize| {
-            site.run_ok(&commands[number])?;
-            Ok(fs::read(site.cwd.join(fatbin_file(number)))?)
-        };
+        let pack =
+            |number: usize| pack::create(site, &commands[number], &site.own_file(format!("part{number}.fatbin")));
         Workers::acquire(parts).map(parts, pack).into_iter().collect()
     }
 

@@ -1,6 +1,5 @@
 //! One object that registers several parts, each as the toolkit's stub registers a whole link.
 
-use super::super::embed::with_fatbin;
 use super::super::site::{Site, value_of};
 use super::super::stub;
 use crate::device::module::{LINKED_CODE, WRAPPER_MAGIC, WRAPPERS};
@@ -75,17 +74,14 @@ pub(super) fn check_form(site: &Site) -> Result<()> {
 /// The registration of `parts` with their `fatbins` in it.
 pub(super) fn object(site: &Site, parts: &[Registered], fatbins: &[Vec<u8>]) -> Result<Vec<u8>> {
     let mut compiled = compile(site, parts)?;
-    let size = point_at_fatbins(&mut compiled, fatbins)?;
-    with_fatbin(&compiled, size, |object| {
-        fatbins.iter().for_each(|fatbin| object.extend_from_slice(fatbin));
-        Ok(())
-    })
+    point_at_fatbins(&mut compiled, fatbins)?;
+    stub::with_fatbin(&compiled, fatbins)
 }
 
 /// Compiles the registration as the toolkit's stub would be compiled, unless the cache has it.
 pub(super) fn compile(site: &Site, parts: &[Registered]) -> Result<Vec<u8>> {
     let source = source(parts)?;
-    stub::reuse_or_compile(site, &[], source.as_bytes(), || {
+    stub::reuse_or_compile(site, Some(blake3::hash(source.as_bytes())), || {
         let file = site.own_file("parts.cpp");
         fs::write(site.cwd.join(&file), &source)?;
         let mut command = site.commands.stub.clone();
@@ -96,8 +92,8 @@ pub(super) fn compile(site: &Site, parts: &[Registered]) -> Result<Vec<u8>> {
 }
 
 /// The source has each part's number in place of its fatbin's offset, which every edit would change.
-/// This puts the offsets in, and returns the size of all fatbins.
-fn point_at_fatbins(object: &mut [u8], fatbins: &[Vec<u8>]) -> Result<usize> {
+/// This puts the offsets in.
+fn point_at_fatbins(object: &mut [u8], fatbins: &[Vec<u8>]) -> Result<()> {
     ensure!(fatbins.iter().all(|fatbin| fatbin.len().is_multiple_of(8)), "a fatbin has an odd size");
     let elf = Elf::parse(object).context("the compiled registration stub is not an object")?;
     let [code, records] = [LINKED_CODE, WRAPPERS].map(|name| elf.section(name).map(|section| section.index));
@@ -123,7 +119,7 @@ fn point_at_fatbins(object: &mut [u8], fatbins: &[Vec<u8>]) -> Result<usize> {
         offset += fatbin.len();
     }
     patch::apply(object, patches);
-    Ok(offset)
+    Ok(())
 }
 
 fn source(parts: &[Registered]) -> Result<String> {
