@@ -4,6 +4,7 @@ use super::fatbin::{Fatbin, Image, Kind, Unknown};
 use super::libraries::WRAPPER_PREFIX;
 use super::symbols::{DeviceSymbols, is_built_in};
 use crate::base::text::{list, os, show};
+use crate::base::version::leading_number;
 use crate::base::{Arch, Version};
 use crate::formats::{Archive, File, Store};
 use crate::formats::{Elf, Section, Source, Symbol};
@@ -28,6 +29,8 @@ pub(crate) const WRAPPER_MAGIC: u32 = 0x4662_43B1;
 /// The offset of the fatbin's address in a record.
 const WRAPPER_POINTER: u64 = 8;
 const WRAPPER_SIZE: usize = 24;
+/// Precedes the id in the mangled name of the constructor of the module that `nvcc -r` adds.
+const PRELINKED_CONSTRUCTOR: &[u8] = b"__sti__cudaRegisterLocal_";
 
 /// One module, in an object or in a shared library.
 #[derive(Clone)]
@@ -40,6 +43,9 @@ pub(crate) struct Module<'a> {
     pub fatbin: Fatbin<'a>,
     /// Whether it has its object to itself, as nvlink requires.
     pub alone: bool,
+    /// Whether `nvcc -r` made it from the other modules of its object. It repeats their code, so a
+    /// device link of them takes only its id.
+    pub is_prelinked: bool,
     symbols: Rc<OnceCell<DeviceSymbols>>,
 }
 
@@ -55,15 +61,18 @@ impl<'a> Module<'a> {
         symbols.sort_by_key(|symbol| symbol.value);
         let (held, covered) = module_ids(elf);
         let alone = elf.is_relocatable() && held.len() == 1 && covered.is_empty();
+        let prelinked = if held.len() > 1 { prelinked_ids(elf) } else { BTreeSet::new() };
         let read = |symbol: &Symbol<'a>| {
+            let id = &symbol.name[WRAPPER_PREFIX.len()..];
             let fatbin = wrappers.as_ref().and_then(|all| all.fatbin(symbol.value, code));
             Ok(Self {
-                id: &symbol.name[WRAPPER_PREFIX.len()..],
+                id,
                 wrapper: symbol.name,
                 source,
                 elf,
                 fatbin: fatbin.with_context(|| format!("{} has a damaged fatbin", source.label()))?,
                 alone,
+                is_prelinked: prelinked.contains(id),
                 symbols: Rc::default(),
             })
         };
@@ -91,7 +100,8 @@ impl<'a> Module<'a> {
     pub(crate) fn inventory(&self) -> String {
         let mut images = self.fatbin.images.clone();
         images.sort_by_key(|image| (image.kind, image.arch));
-        format!("{} has {}", self.label(), list(images.iter().map(|image| image.name())))
+        let unknown = self.fatbin.unknown.map(|unknown| unknown.to_string());
+        format!("{} has {}", self.label(), list(images.iter().map(|image| image.name()).chain(unknown)))
     }
 
     /// Whether it may go into a device link for `target`.
@@ -111,6 +121,9 @@ impl<'a> Module<'a> {
     pub(crate) fn symbols(&self) -> &DeviceSymbols {
         self.symbols.get_or_init(|| {
             let mut symbols = DeviceSymbols::default();
+            if self.is_prelinked {
+                return symbols;
+            }
             let Some(smallest) = self.fatbin.smallest_readable() else {
                 // nvcc gives each device symbol a host stand-in of the same name.
                 let defined = self.elf.symbols().filter(Symbol::is_defined);
@@ -132,6 +145,11 @@ impl<'a> Module<'a> {
         let context = || format!("cannot read {}", self.label());
         self.fatbin.toolkit().with_context(context)
     }
+}
+
+fn prelinked_ids(elf: Elf<'_>) -> BTreeSet<&[u8]> {
+    let constructors = elf.all_symbols().filter_map(|symbol| symbol.name.strip_prefix(b"_ZL")?.strip_suffix(b"v"));
+    constructors.filter_map(|name| leading_number(name)?.1.strip_prefix(PRELINKED_CONSTRUCTOR)).collect()
 }
 
 /// Whether `id` is that of libcudadevrt's module.

@@ -44,8 +44,9 @@ pub(crate) fn for_module(module: &Module) -> Result<Vec<u8>> {
     let mut object = new_object(module.elf.machine());
     let id = [module.id, b"\0"].concat();
     let wrapper = [WRAPPER_MAGIC, 1, 0, 0, 0, 0].map(u32::to_le_bytes);
-    let sections =
-        [(MODULE_IDS, id.as_slice()), (MODULE_CODE, module.fatbin.bytes), (WRAPPERS, wrapper.as_flattened())];
+    let empty = super::fatbin::header(0);
+    let code = if module.is_prelinked { &empty } else { module.fatbin.bytes };
+    let sections = [(MODULE_IDS, id.as_slice()), (MODULE_CODE, code), (WRAPPERS, wrapper.as_flattened())];
     for (name, data) in sections {
         let section = object.add_section(Vec::new(), name.to_vec(), SectionKind::ReadOnlyData);
         object.append_section_data(section, data, 8);
