@@ -50,8 +50,13 @@ impl Arch {
 
     /// As [`Self::serves`], with the nvlink of `release`. Before 13.2 nvlink also puts sm_90a code
     /// into a link for plain sm_90, which then claims more than it may.
-    pub(crate) fn serves_in(self, release: Version, target: Self, recompiled: bool) -> bool {
+    pub fn serves_in(self, release: Version, target: Self, recompiled: bool) -> bool {
         let is_lenient = release >= Version::LINKS_ACROSS_TEGRA;
+        // CUDA 13.0 takes no cubin of an architecture that it has dropped, and no PTX of such a Tegra chip.
+        let is_dropped = release.major >= 13 && !release.links(self) && release.links(target);
+        if is_dropped && !is_lenient && (!recompiled || matches!(self.number, 72 | 101)) {
+            return false;
+        }
         let code = if is_lenient && [self.number, target.number] == THOR { target.number } else { self.number };
         let is_apart = |number: u32| TEGRA.contains(&number) && !(is_lenient && number / 10 == 8);
         let in_family = code / 10 == target.number / 10 && !is_apart(code) && !is_apart(target.number);

@@ -66,17 +66,19 @@ impl<'a> Image<'a> {
             let (kind, arch) = identify(header)?;
             Ok(Self { kind, arch, compression, size, entry, header })
         };
-        if layout::KIND.of(header) != layout::KIND_CONCATENATED {
+        let first = images.len();
+        if layout::KIND.of(header) == layout::KIND_CONCATENATED {
+            check_flags(header, 0)?;
+            let total = layout::ORIGINAL_SIZE.size_in(header).max(1);
+            for member in members(header).ok_or(Unknown::Layout)? {
+                let share = payload.len() as u128 * u128::from(BODY_SIZE.of(member)) / total as u128;
+                images.push(image(member, share as usize)?);
+            }
+        } else {
             images.push(image(header, payload.len())?);
-            return Ok(());
         }
-        check_flags(header, 0)?;
-        let total = layout::ORIGINAL_SIZE.size_in(header).max(1);
-        for member in members(header).ok_or(Unknown::Layout)? {
-            let share = payload.len() as u128 * u128::from(BODY_SIZE.of(member)) / total as u128;
-            images.push(image(member, share as usize)?);
-        }
-        Ok(())
+        let is_piece = |image: &Self| layout::KIND.of(image.header) == layout::KIND_RELOCATABLE_PTX;
+        if images[first..].iter().any(is_piece) { Err(Unknown::RelocatablePtx) } else { Ok(()) }
     }
 
     /// Whether it shares its entry with other images. Drivers from before CUDA 13.4 cannot load it then.
@@ -172,7 +174,7 @@ impl<'a> Image<'a> {
 /// What the header of one image says that it is.
 fn identify(header: &[u8]) -> Result<(Kind, Arch), Unknown> {
     let kind = match layout::KIND.of(header) {
-        layout::KIND_PTX => Kind::Ptx,
+        layout::KIND_PTX | layout::KIND_RELOCATABLE_PTX => Kind::Ptx,
         layout::KIND_CUBIN => Kind::Sass,
         layout::KIND_LTO => Kind::Lto,
         layout::KIND_TILE => Kind::Tile,
@@ -191,6 +193,7 @@ fn identify(header: &[u8]) -> Result<(Kind, Arch), Unknown> {
         return Err(Unknown::Layout);
     }
     let suffix = match FLAGS.of(header) & (layout::FLAG_EXACT | layout::FLAG_FAMILY) {
+        0 if kind == Kind::Sass && layout::has_exact_attribute(header) => Suffix::Exact,
         0 => Suffix::None,
         layout::FLAG_FAMILY => Suffix::Family,
         _ => Suffix::Exact,

@@ -73,6 +73,7 @@ pub(super) const EXTRA_SIZE: usize = 8;
 pub(super) const KIND_PTX: u64 = 0x1;
 pub(super) const KIND_CUBIN: u64 = 0x2;
 pub(super) const KIND_LTO: u64 = 0x8;
+pub(super) const KIND_RELOCATABLE_PTX: u64 = 0x40;
 pub(super) const KIND_TILE: u64 = 0x80;
 pub(super) const KIND_CONCATENATED: u64 = 0x100;
 
@@ -106,6 +107,12 @@ pub(super) fn options(header: &[u8]) -> Option<Range<usize>> {
     let extra = header.get(Some(EXTRA_OFFSET.size_in(header)).filter(|&offset| offset != 0)?..)?;
     let start = OPTIONS_OFFSET.size_in(extra);
     Some(start..start + OPTIONS_SIZE.size_in(extra))
+}
+
+/// Whether a cubin's header says that it uses what only its own architecture has. From sm_100 on, the
+/// attributes of its `.nv.compat` follow the empty options. A Tile kernel's says so without the flag.
+pub(super) fn has_exact_attribute(header: &[u8]) -> bool {
+    options(header).and_then(|range| header.get(range)).is_some_and(|text| text.starts_with(b"\0\x02\x09\x01\0"))
 }
 
 /// The size of the header that `table` starts with. No field holds it: the header ends with its last text.

@@ -38,6 +38,8 @@ pub enum Unknown {
     Compression(u64),
     CubinVersion(u16, u16),
     Layout,
+    /// Each such image is one module of a device link. How the driver joins them is not known.
+    RelocatablePtx,
 }
 
 impl fmt::Display for Unknown {
@@ -50,6 +52,7 @@ impl fmt::Display for Unknown {
             Self::Compression(flags) => write!(f, "a fatbin entry with unknown compression {flags:#x}"),
             Self::CubinVersion(major, minor) => write!(f, "a cubin of unknown version {major}.{minor}"),
             Self::Layout => write!(f, "a fatbin of unknown layout"),
+            Self::RelocatablePtx => write!(f, "PTX that the driver links (nvcc --relocatable-ptx)"),
         }
     }
 }
@@ -133,15 +136,19 @@ impl<'a> Fatbin<'a> {
         sass.map(|image| image.arch)
     }
 
-    /// The image whose symbols are cheapest to read.
+    /// The image whose symbols are cheapest to read. None speaks for a fatbin with an unknown part.
     pub fn smallest_readable(&self) -> Option<&Image<'a>> {
+        if self.unknown.is_some() { None } else { self.smallest_known() }
+    }
+
+    fn smallest_known(&self) -> Option<&Image<'a>> {
         let readable = self.images.iter().filter(|image| image.kind.is_readable());
         readable.min_by_key(|image| (image.kind, image.size))
     }
 
     /// The release that compiled it, read from a cubin, or else the oldest that could have.
     pub fn toolkit(&self) -> Result<Option<Version>> {
-        Ok(match self.smallest_readable() {
+        Ok(match self.smallest_known() {
             Some(image) if image.kind == Kind::Sass => cubin_toolkit(&image.code()?),
             image => image.and_then(Image::oldest_toolkit),
         })

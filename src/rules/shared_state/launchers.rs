@@ -3,9 +3,9 @@
 
 use crate::base::text::{brief_list, demangle, list};
 use crate::base::{Arch, Diagnostic, Severity};
-use crate::device::fatbin::{Fatbin, Kind};
+use crate::device::fatbin::Fatbin;
 use crate::device::libraries;
-use crate::device::module::{LINKED_CODE, fatbins_in};
+use crate::device::module::{LINKED_CODE, fatbins_in, unknown_code};
 use crate::device::symbols::{DeviceSymbols, Names};
 use crate::formats::calls::Callee;
 use crate::formats::tables;
@@ -38,7 +38,7 @@ fn archs<'a>(library: &Library<'a>) -> impl Iterator<Item = Arch> + use<'a> {
 }
 
 fn serves(library: &Library, gpu: Arch) -> bool {
-    fatbins(library).flat_map(|fatbin| fatbin.images).any(|image| image.arch.runs_on(gpu, image.kind != Kind::Sass))
+    fatbins(library).flat_map(|fatbin| fatbin.images).any(|image| image.runs_on(gpu))
 }
 
 /// One finding for each pair of libraries in which the first takes launches that it has no code for.
@@ -54,7 +54,7 @@ pub(super) fn interposed(process: &Process, scope: Scope) -> Vec<Diagnostic> {
         }
         let (kept, lost): (Vec<_>, Vec<_>) =
             BTreeSet::from_iter(archs(second)).into_iter().partition(|&gpu| serves(first, gpu));
-        if lost.is_empty() || scope == Scope::NoCommonGpu && !kept.is_empty() {
+        if lost.is_empty() || scope == Scope::NoCommonGpu && !kept.is_empty() || unknown_code(first.elf).is_some() {
             return None;
         }
         let names = launchers(first, second, &process.libraries[..place]);

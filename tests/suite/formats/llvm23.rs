@@ -1,9 +1,10 @@
 //! What LLVM 23 writes: version 4 of bitcode's symbol table, and version 2 of the offload binary.
 
+use crate::harness::samples::DLINK;
 use crate::harness::{Bench, Test, project_dir, tests};
 
 pub fn tests() -> Vec<Test> {
-    tests![offload_binaries: "conda-12.8 llvm-23", bitcode_beside_modules: "llvm-23 clang-22 ld.lld-22"]
+    tests![offload_binaries: "conda-12.8 llvm-23", later_offload_binaries: "conda-12.8 llvm-23", bitcode_beside_modules: "llvm-23 clang-22 ld.lld-22"]
 }
 
 /// Compiles `tests/cuda/NAME.cu` to `NAME.o` with clang 23.
@@ -34,6 +35,23 @@ fn offload_binaries(t: &Bench) {
     t.load("app").expect("answer", "sm_80 sm_90");
 }
 
+/// A later version, kind of image or flag is named, and the link stays as it is.
+fn later_offload_binaries(t: &Bench) {
+    compile(t, "answer", "--offload-arch=sm_80,sm_90");
+    t.gcc("main");
+    let sound = t.read("answer.o");
+    let header = memchr::memmem::find(&sound, b"\x10\xff\x10\xad").unwrap();
+    let record = header + usize::from(sound[header + 16]);
+    for at in [header + 4, record, record + 4] {
+        let mut object = sound.clone();
+        object[at] = 0x40;
+        t.write("answer.o", object);
+        let link = "g++ main.o answer.o $CUDART";
+        t.ok(&format!("{link} -o plain; cudald {link} -o app; cmp plain app")).applies("").says("answer.o is lost");
+        t.sh("cudald check answer.o").says("cannot read").does_not_say("no device code");
+    }
+}
+
 /// No registry has a linker of LLVM 23, so the real file is only planned with. lld 22 links the
 /// bitcode of clang 22 under the new version's number.
 fn bitcode_beside_modules(t: &Bench) {
@@ -54,4 +72,12 @@ fn bitcode_beside_modules(t: &Bench) {
     t.fails(link).says("__cudaRegisterLinkedBinary");
     t.ok(&format!("cudald {link}")).applies("device-link");
     t.load("app").expect("answer", "sm_80");
+
+    // lld reads the symbols of a later version from the code itself.
+    let mut bitcode = t.read("main.o");
+    bitcode[at] = 5;
+    t.write("main.o", bitcode);
+    t.fails(&format!("cudald {link}")).applies("").says("unknown version 5");
+    t.ok(&format!("{DLINK} libk.a -o dlink.o"));
+    t.leaves_alone(&format!("{link} dlink.o"), "app");
 }

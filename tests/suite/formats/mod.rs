@@ -5,10 +5,13 @@ mod bitcode;
 mod fatbins;
 mod libraries;
 mod llvm23;
+mod newest;
+mod next_release;
 mod nvcc_options;
+mod unknown;
 
 use crate::harness::{Test, groups};
 
 pub fn tests() -> Vec<Test> {
-    groups![architectures, bitcode, fatbins, libraries, llvm23, nvcc_options]
+    groups![architectures, bitcode, fatbins, libraries, llvm23, newest, next_release, nvcc_options, unknown]
 }

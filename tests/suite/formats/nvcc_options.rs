@@ -6,7 +6,7 @@ use std::ffi::OsString;
 
 pub fn tests() -> Vec<Test> {
     let mut all = on_each_toolkit("every_option_is_known", every_option_is_known);
-    all.push(test("every_option_is_known::pip-13.5", every_option_is_known).needs("pip-13.5"));
+    all.push(test("every_option_is_known::pip-newest", every_option_is_known).needs("pip-newest"));
     all
 }
 
