@@ -4,6 +4,7 @@
 use super::cmake_word;
 use crate::base::text::{base_name, os};
 use crate::facts::Context;
+use crate::formats::Source;
 use crate::formats::names::split_file_name;
 use memchr::memmem;
 use std::os::unix::ffi::OsStrExt;
@@ -21,6 +22,14 @@ pub(crate) fn cmake_target(context: &Context) -> String {
 pub(super) fn target_of_library(context: &Context, library: &Path) -> String {
     let by_name = || split_file_name(base_name(library)).map(|(name, _)| cmake_word(os(name)));
     generated(context, library).or_else(by_name).unwrap_or(UNKNOWN.into())
+}
+
+/// The target that compiles `object`.
+pub(super) fn target_of_object(context: &Context, object: Source) -> String {
+    if object.member.is_some() {
+        return target_of_library(context, object.file.name());
+    }
+    object.file.name().ancestors().find_map(target_of_dir).unwrap_or(UNKNOWN.into())
 }
 
 /// The `app` of `CMakeFiles/app.dir`.

@@ -12,13 +12,14 @@ use super::Context;
 use super::needs::Need;
 use super::placement::{missing_rpath, rpath_for};
 use crate::base::Diagnostic;
-use crate::base::text::{base_name, list, os, prefixed, quote, show};
+use crate::base::text::{base_name, brief_list, list, os, prefixed, quote, show};
 use crate::device::libraries;
 use crate::formats::names::{is_system_file, split_file_name};
-use crate::formats::{Contents, File};
+use crate::formats::{Contents, File, Source};
 use crate::plan::LastingFix;
-use cmake_targets::target_of_library;
+use cmake_targets::{target_of_library, target_of_object};
 use derived::with_flags;
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -168,6 +169,18 @@ pub(crate) fn replace(old: &OsStr, items: &LinkItems) -> LastingFix {
         change(make_word(old), items.for_make(), "LDLIBS"),
     );
     with_flags(fix, Some(old), &items.flags, "that had it")
+}
+
+/// Give nvcc `flag` when it compiles `objects`.
+pub(crate) fn compile_with(context: &Context, objects: &[Source], flag: &str) -> LastingFix {
+    let names = brief_list(objects.iter().map(Source::label));
+    let targets: BTreeSet<_> = objects.iter().map(|&object| target_of_object(context, object)).collect();
+    let command = |target| format!("`target_compile_options({target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:{flag}>)`");
+    LastingFix::new(
+        format!("add {} for {names}", Vec::from_iter(targets.iter().map(command)).join(" and ")),
+        format!("append `\"{flag}\"` to the copts of the rule that compiles {names}"),
+        format!("append `{flag}` to the nvcc command that compiles {names}"),
+    )
 }
 
 /// Keep `dir` out of the run path.

@@ -7,9 +7,9 @@ use super::{Proposal, Rule, resting_on};
 use crate::base::text::brief_list;
 use crate::cmdline::Flavor;
 use crate::device::libraries::is_registration_symbol;
-use crate::facts::Context;
+use crate::facts::{Context, advice};
 use crate::formats::{Archive, Elf, Source};
-use crate::plan::{Artifact, Change, LastingFix, Premise, Repair};
+use crate::plan::{Artifact, Change, Premise, Repair};
 use crate::resolve::{InputFile, Resolution, Strength};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -49,10 +49,10 @@ fn compile_early<'a>(context: &Context<'a, '_>, sources: Vec<(usize, Source<'a>)
         format!("compiled {} ahead of the link: -flto cannot carry fatbins", brief_list(&labels)),
         json!({ "objects": labels }),
         vec![Change::replace_objects(link, copies)?],
-        LastingFix::new(
-            "target_compile_options(<target> PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-lto>)",
-            "add -Xcompiler=-fno-lto to the copts of the CUDA rule",
-            "add -Xcompiler -fno-lto to NVCCFLAGS",
+        advice::compile_with(
+            context,
+            &Vec::from_iter(sources.iter().map(|&(_, source)| source)),
+            "-Xcompiler=-fno-lto",
         ),
     )))
 }

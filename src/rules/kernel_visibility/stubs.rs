@@ -6,10 +6,10 @@ use crate::base::text::{base_name, brief_list, demangle, os, path};
 use crate::device::libraries;
 use crate::device::module::{LINKED_CODE, fatbins_in};
 use crate::facts::Context;
-use crate::facts::advice::cmake_target;
+use crate::facts::advice;
 use crate::facts::needs::Need;
 use crate::formats::{Contents, Elf, Source, patch};
-use crate::plan::{Artifact, Change, LastingFix, Repair, Step};
+use crate::plan::{Artifact, Change, Repair, Step};
 use crate::resolve::Resolution;
 use crate::rules::Proposal;
 use crate::rules::resting_on;
@@ -48,7 +48,6 @@ fn make_global<'a>(context: &Context<'a, '_>, holders: &[Holder<'_, 'a>]) -> Pro
     let mut users: Vec<_> = needs().map(|need| need.user.label()).collect();
     users.sort();
     users.dedup();
-    let target = if first.source.member.is_some() { "<target>".into() } else { cmake_target(context) };
     let compiled = brief_list(&objects);
     Ok(Some(Repair::new(
         format!(
@@ -58,13 +57,7 @@ fn make_global<'a>(context: &Context<'a, '_>, holders: &[Holder<'_, 'a>]) -> Pro
         ),
         json!({ "kernels": kernels, "objects": objects, "needed_by": users }),
         vec![change],
-        LastingFix::new(
-            format!(
-                "add `target_compile_options({target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:{GLOBAL_STUBS}>)` for {compiled}"
-            ),
-            format!("append `\"{GLOBAL_STUBS}\"` to the copts of the rule that compiles {compiled}"),
-            format!("append `{GLOBAL_STUBS}` to NVCCFLAGS for {compiled}"),
-        ),
+        advice::compile_with(context, &Vec::from_iter(holders.iter().map(|holder| holder.source)), GLOBAL_STUBS),
     )))
 }
 

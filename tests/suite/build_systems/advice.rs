@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
         cargo_follows_advice_for_its_own_archive,
         setuptools_follows_advice: "python3",
         cgo_follows_advice: "go",
+        cmake_follows_advice_on_compile_flags: "cmake ninja conda-13.2",
     ]);
     all.extend(
         tests![cmake_advice_names_the_real_target: "cmake ninja make", only_the_running_system_is_advised: "make"],
@@ -179,6 +180,29 @@ fn cmake_advice_names_the_real_target(t: &Bench) {
         let run = t.fails(&format!("cudald run --audit -- cmake --build build -- {keep_going}"));
         run.says("set_target_properties(whole ").says("set_property(TARGET helpers ").does_not_say("    make: ");
     }
+}
+
+/// Each flag is for an `OBJECT` library, not for the target whose link is broken.
+fn cmake_follows_advice_on_compile_flags(t: &Bench) {
+    t.write(
+        "define.cu",
+        "template<class T> __global__ void fill(T *out) { *out = 1; } template __global__ void fill(int *);",
+    );
+    t.write("launch.cu", "template<class T> __global__ void fill(T *); int main() { fill<int><<<1, 1>>>(0); }");
+    t.write("one.cu", "__global__ void one() {} void other(); int main() { one<<<1, 1>>>(); other(); }");
+    t.write("two.cu", "__global__ void two() {} void other() { two<<<1, 1>>>(); }");
+    let lists = "cmake_minimum_required(VERSION 3.18)\nproject(p CXX CUDA)\n\
+        add_library(templates OBJECT define.cu)\nadd_executable(app launch.cu $<TARGET_OBJECTS:templates>)\n\
+        add_library(parts OBJECT one.cu two.cu)\ntarget_compile_options(parts PRIVATE -Xcompiler=-flto)\n\
+        add_executable(merged $<TARGET_OBJECTS:parts>)\ntarget_link_options(merged PRIVATE -flto)\n";
+    t.write("CMakeLists.txt", lists);
+    let audit =
+        t.fails("cmake -GNinja -B build -DCMAKE_CUDA_ARCHITECTURES=80-real; cudald run --audit -- ninja -k0 -C build");
+    audit.says("audit: host-lto would").says("audit: kernel-visibility would");
+    let fixes = audit.stderr.lines().filter(|line| line.starts_with("    CMake: "));
+    let commands: Vec<_> = fixes.flat_map(|line| line.split('`').skip(1).step_by(2)).collect();
+    t.write("CMakeLists.txt", format!("{lists}{}\n", commands.join("\n")));
+    needs_no_rewrite(t, "ninja -C build");
 }
 
 fn only_the_running_system_is_advised(t: &Bench) {
