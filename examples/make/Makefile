@@ -39,6 +39,6 @@ $(VENDOR):
 	$(MAKE) -C $(COMMON)
 
 clean:
-	$(RM) *.o *.so app app-*
+	$(RM) *.o *.a *.so app app-*
 
 .PHONY: clean
