@@ -33,7 +33,7 @@ impl Section<'_> {
         self.header.sh_type.get(LE)
     }
 
-    /// The section of a relocation table's symbols, or of a symbol table's names.
+    /// The section of a symbol table's names. Elsewhere CUDA 12.1 writes wrong numbers into this field.
     pub(crate) fn link(&self) -> usize {
         self.header.sh_link.get(LE) as usize
     }
@@ -47,6 +47,12 @@ impl Section<'_> {
     pub(crate) fn symbols(&self) -> Option<&[Sym64<LE>]> {
         let is_table = matches!(self.kind(), elf::SHT_SYMTAB | SHT_MERCURY_SYMTAB);
         if is_table { pod::slice_from_all_bytes(&self.data).ok() } else { None }
+    }
+
+    /// Whether it is a symbol table or a table of relocations of the second form. A relocation
+    /// names a symbol of its own form.
+    pub(crate) fn is_mercury(&self) -> bool {
+        matches!(self.kind(), SHT_MERCURY_RELA | SHT_MERCURY_SYMTAB)
     }
 
     /// The size of an entry, if it is a table of relocations.
@@ -136,6 +142,29 @@ impl<'a> Cubin<'a> {
     /// Whether it is a module's, which a device link has yet to finish.
     pub(crate) fn is_relocatable(&self) -> bool {
         self.file.is_relocatable()
+    }
+
+    /// The only symbol table of one form.
+    pub(crate) fn symbol_table(&self, is_mercury: bool) -> Option<&Section<'a>> {
+        let mut tables = self.sections.iter().filter(|it| it.symbols().is_some() && it.is_mercury() == is_mercury);
+        let first = tables.next()?;
+        tables.next().is_none().then_some(first)
+    }
+
+    /// Whether every relocation can be followed: to a symbol, and to the section that its table is named after.
+    /// Only then does a symbol without any prove to be unused.
+    pub(crate) fn has_plain_relocations(&self) -> bool {
+        let counts = [false, true].map(|form| self.symbol_table(form).and_then(Section::symbols).map_or(0, <[_]>::len));
+        self.sections.iter().all(|table| {
+            let name = table.name.strip_prefix(b".nv.merc").unwrap_or(table.name);
+            let Some(subject) = name.strip_prefix(b".rela").or(name.strip_prefix(b".rel")) else {
+                return table.relocation_size().is_none();
+            };
+            let count = counts[usize::from(table.is_mercury())];
+            table.relocation_size().is_some()
+                && self.sections.get(table.info()).is_some_and(|section| section.name.ends_with(subject))
+                && table.relocations().all(|relocation| symbol_of(relocation) < count)
+        })
     }
 
     /// The name of `symbol`, which is an entry of `table`.
@@ -237,6 +266,11 @@ fn moved_segment(mut segment: ProgramHeader64<LE>, moves: &[(Range<usize>, Range
     segment.p_filesz.set(LE, new_size as u64);
     segment.p_memsz.set(LE, segment.p_memsz.get(LE).saturating_add(new_size as u64).saturating_sub(size as u64));
     segment
+}
+
+/// The number of the symbol that `relocation` names.
+pub(crate) fn symbol_of(relocation: &Rel64<LE>) -> usize {
+    (relocation.r_info.get(LE) >> 32) as usize
 }
 
 fn string_at(strings: &[u8], offset: u32) -> Option<&[u8]> {

@@ -42,10 +42,13 @@ impl Instruction {
         matches!(self.opcode() >> 9, 3 | 5) && self.bits(54, 5) == ADDRESS_BANK
     }
 
-    /// Whether it may change `register`. Uniform registers have the same numbers, and their own opcodes.
+    /// Whether it may change `register`.
     fn may_write(self, register: u64) -> bool {
         let is_uniform = matches!(self.opcode() & 0x1ff, 0x80..0x100 | 0x1ac);
-        self.bits(16, 8) == register && !is_uniform
+        // Comparisons, nop, branches and stores
+        let has_no_result =
+            matches!(self.opcode() & 0x1ff, 0x0b | 0x0c | 0x118 | 0x141 | 0x145 | 0x147 | 0x185..=0x188);
+        self.bits(16, 8) == register && !is_uniform && !has_no_result
     }
 }
 

@@ -1,14 +1,14 @@
 //! The tables of a finished cubin: which of them its code reads, and removing the others.
 //!
 //! A table is a `__device__` variable with an initial value. Code takes its address from a slot of
-//! constant bank 4, which the driver fills in by a relocation.
+//! constant bank 4, which the driver fills in by a relocation, or else has a relocation itself.
 
-use super::edit::{Cubin, Section};
+use super::edit::{Cubin, Section, symbol_of};
 use super::sass::{self, SLOT};
 use crate::base::Arch;
 use crate::device::symbols::Names;
 use foldhash::HashSet;
-use object::elf::{self, Rel64, Sym64};
+use object::elf::{self, Sym64};
 use object::{LittleEndian as LE, pod};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -27,10 +27,6 @@ pub(crate) enum Use {
     Unknown,
 }
 
-fn symbol_of(relocation: &Rel64<LE>) -> usize {
-    (relocation.r_info.get(LE) >> 32) as usize
-}
-
 fn range_of(symbol: &Sym64<LE>) -> Range<u64> {
     symbol.st_value.get(LE)..symbol.st_value.get(LE).saturating_add(symbol.st_size.get(LE))
 }
@@ -38,8 +34,9 @@ fn range_of(symbol: &Sym64<LE>) -> Range<u64> {
 /// A variable's entry in one of the symbol tables.
 struct Variable {
     name: Vec<u8>,
-    /// The symbol table, and its place there.
-    entry: (usize, usize),
+    table: usize,
+    /// Whether that table is Mercury's, and its number there.
+    entry: (bool, usize),
     symbol: Sym64<LE>,
 }
 
@@ -57,7 +54,7 @@ impl Cubin<'_> {
             for (index, &symbol) in table.symbols().unwrap_or_default().iter().enumerate() {
                 if homes.contains(&symbol.st_shndx.get(LE).into()) {
                     let name = self.name_of(table, &symbol).unwrap_or_default().to_vec();
-                    variables.push(Variable { name, entry: (number, index), symbol });
+                    variables.push(Variable { name, table: number, entry: (table.is_mercury(), index), symbol });
                 }
             }
         }
@@ -67,14 +64,11 @@ impl Cubin<'_> {
 
     /// The slots that any code reads; `None` if that cannot be told.
     fn slots_read(&self, arch: Arch, banks: &[usize]) -> Option<HashSet<u64>> {
-        let is_function = |table: &Section, relocation: &Rel64<LE>| {
-            let symbols = self.sections.get(table.link()).and_then(Section::symbols).unwrap_or_default();
-            symbols.get(symbol_of(relocation)).is_some_and(|symbol| symbol.st_type() == elf::STT_FUNC)
-        };
-        let mut functions = HashSet::default();
-        for table in self.sections.iter().filter(|table| banks.first() == Some(&table.info())) {
-            functions.extend(table.relocations().filter(|it| is_function(table, it)).map(|it| it.r_offset.get(LE)));
-        }
+        let symbols = self.symbol_table(false).and_then(Section::symbols)?;
+        let tables = self.sections.iter().filter(|table| !table.is_mercury() && banks.contains(&table.info()));
+        let is_function = |symbol: usize| symbols.get(symbol).is_some_and(|symbol| symbol.st_type() == elf::STT_FUNC);
+        let filled = tables.flat_map(Section::relocations).filter(|relocation| is_function(symbol_of(relocation)));
+        let functions = filled.map(|relocation| relocation.r_offset.get(LE)).collect();
         let mut slots = HashSet::default();
         for code in self.sections.iter().filter(|it| it.header.sh_flags.get(LE) & u64::from(elf::SHF_EXECINSTR) != 0) {
             slots.extend(sass::slots_read(arch, &code.data, &functions)?);
@@ -92,18 +86,15 @@ impl Cubin<'_> {
         }
 
         let slots = self.slots_read(arch, &banks);
+        // For each symbol that a relocation names, whether code or data gets its address.
         let mut uses = BTreeMap::new();
         let mut filled_in = Vec::new();
         for table in &self.sections {
             for relocation in table.relocations() {
                 let offset = relocation.r_offset.get(LE);
                 let is_slot = banks.contains(&table.info()) && offset.is_multiple_of(SLOT);
-                let found = match &slots {
-                    Some(slots) if is_slot && !slots.contains(&offset) => Use::Unread,
-                    None if is_slot => Use::Unknown,
-                    _ => Use::Read,
-                };
-                uses.entry((table.link(), symbol_of(relocation))).or_insert_with(Vec::new).push(found);
+                let is_read = !is_slot || slots.as_ref().is_some_and(|slots| slots.contains(&offset));
+                *uses.entry((table.is_mercury(), symbol_of(relocation))).or_insert(false) |= is_read;
                 if homes.contains(&table.info()) {
                     filled_in.push(offset);
                 }
@@ -111,25 +102,27 @@ impl Cubin<'_> {
         }
         filled_in.sort_unstable();
         // An address that counts from the section's start may be that of any table.
-        let is_laid_out_plainly = sections.iter().all(|section| !uses.contains_key(&section.entry))
+        let is_understood = slots.is_some()
+            && self.has_plain_relocations()
+            && sections.iter().all(|section| !uses.contains_key(&section.entry))
             && variables.windows(2).all(|pair| {
                 let [one, next] = [&pair[0], &pair[1]].map(|variable| range_of(&variable.symbol));
                 one.end <= next.start || one == next && pair[0].name == pair[1].name
             });
 
         let mut tables = BTreeMap::new();
-        for Variable { name, entry, symbol } in variables.into_iter().filter(|it| candidates.contains(&it.name)) {
-            let (range, uses) = (range_of(&symbol), uses.remove(&entry).unwrap_or_default());
+        for Variable { name, entry, symbol, .. } in variables.into_iter().filter(|it| candidates.contains(&it.name)) {
+            let range = range_of(&symbol);
             let holds_address = filled_in.get(filled_in.partition_point(|&offset| offset < range.start));
-            let is_ordinary = is_laid_out_plainly
+            let is_ordinary = is_understood
                 && !range.is_empty()
                 && range.end <= self.sections[homes[0]].data.len() as u64
                 && holds_address.is_none_or(|&offset| offset >= range.end)
                 && !is_managed(&symbol);
             let (verdict, _) = tables.entry(name).or_insert((Use::Unread, range.end - range.start));
-            if uses.contains(&Use::Read) {
+            if uses.get(&entry) == Some(&true) {
                 *verdict = Use::Read;
-            } else if *verdict == Use::Unread && (!is_ordinary || uses.contains(&Use::Unknown)) {
+            } else if *verdict == Use::Unread && !is_ordinary {
                 *verdict = Use::Unknown;
             }
         }
@@ -160,7 +153,7 @@ impl Cubin<'_> {
         let moved = |offset: u64| offset - saved[ranges.partition_point(|range| range.end <= offset)];
         homes.iter().for_each(|&index| self.sections[index].data = data.clone().into());
 
-        for &Variable { ref name, entry: (table, index), mut symbol } in &variables {
+        for &Variable { ref name, table, entry: (_, index), mut symbol } in &variables {
             let range = range_of(&symbol);
             symbol.st_value.set(LE, moved(range.start));
             if names.contains(name) {
@@ -175,12 +168,12 @@ impl Cubin<'_> {
         }
         let gone: HashSet<_> = removed().map(|variable| variable.entry).collect();
         for table in &mut self.sections {
-            let (symbols, is_in_tables) = (table.link(), homes.contains(&table.info()));
+            let (is_mercury, is_in_tables) = (table.is_mercury(), homes.contains(&table.info()));
             table.retain_relocations(|relocation| {
                 if is_in_tables {
                     relocation.r_offset.set(LE, moved(relocation.r_offset.get(LE)));
                 }
-                !gone.contains(&(symbols, symbol_of(relocation)))
+                !gone.contains(&(is_mercury, symbol_of(relocation)))
             });
         }
     }
