@@ -25,8 +25,6 @@ const TABLES: [(u32, u32); 7] = [
     (elf::SHT_GNU_VERNEED, elf::DT_VERNEED),
     (elf::SHT_GNU_VERDEF, elf::DT_VERDEF),
 ];
-/// A moved table is in the file twice. Up to this share of the saving, that does not matter.
-const CHEAP_SHARE: usize = 64;
 
 fn is_load(segment: &Segment) -> bool {
     segment.p_type.get(LE) == elf::PT_LOAD
@@ -74,7 +72,8 @@ struct Room<'a> {
 }
 
 impl<'a> Room<'a> {
-    /// For `needed` bytes at offset `start`, with `free` bytes elsewhere.
+    /// For `needed` bytes at offset `start`, with `free` bytes elsewhere. The smallest table leaves: patchelf 0.14
+    /// would put a program's dynamic section into a larger gap, where it cannot be written.
     fn find(elf: Elf<'a>, start: usize, needed: usize, free: usize) -> Option<Self> {
         let mut following: Vec<_> = elf.sections().filter(|it| !it.data.is_empty() && it.offset() >= start).collect();
         following.sort_by_key(Section::offset);
@@ -92,7 +91,7 @@ impl<'a> Room<'a> {
             }
             let size = section.data.len();
             if is_table && size >= needed && size + ALIGNMENT <= free {
-                choices.push((size.saturating_sub(free / CHEAP_SHARE), index, Some(*section)));
+                choices.push((size, index, Some(*section)));
             }
             end = place_of(section).end;
         }
