@@ -33,7 +33,7 @@ pub(crate) enum Form {
     Pointer(usize),
     /// An instruction or a symbol
     Fixed,
-    /// Four bytes of code that equal the address, perhaps by chance.
+    /// Four bytes of code that equal the address, or a page that starts there, perhaps by chance.
     Lookalike,
 }
 

@@ -3,7 +3,7 @@
 //! The host reaches one through its shadow, a host variable whose address the runtime takes as a
 //! key, or by its name. So it is unused if only its registration has the address of either.
 
-use super::{HostCode, data_sections, x86_64};
+use super::{HostCode, aarch64, data_sections, x86_64};
 use crate::base::text::words;
 use crate::device::module::WRAPPERS;
 use crate::device::symbols::Names;
@@ -19,8 +19,16 @@ pub(super) struct Registration {
     pub shadow: u64,
     /// The address of the variable's name
     pub name: u64,
+    /// The other addresses from which code may reach the shadow.
+    pub near: Vec<u64>,
     /// The places of the references that lead to this call, and nowhere else.
     pub places: Vec<u64>,
+}
+
+impl Registration {
+    fn addresses(&self) -> impl Iterator<Item = u64> {
+        [self.shadow, self.name].into_iter().chain(self.near.iter().copied())
+    }
 }
 
 impl<'a> HostCode<'a> {
@@ -33,17 +41,17 @@ impl<'a> HostCode<'a> {
 
     /// The name of each table that it registers, and whether it also uses that.
     fn variables(&self) -> Vec<(&'a [u8], bool)> {
-        // On aarch64, gcc reaches a variable from its neighbours' addresses, so a use cannot be ruled out.
-        let code = self.code.iter().filter(|_| self.target == Target::X86_64);
-        let registrations: Vec<_> = code.flat_map(|(address, code)| x86_64::registrations(*address, code)).collect();
+        let find = if self.target == Target::X86_64 { x86_64::registrations } else { aarch64::registrations };
+        let registrations: Vec<_> = self.code.iter().flat_map(|(address, code)| find(*address, code)).collect();
         let explained: HashSet<_> = registrations.iter().flat_map(|it| &it.places).collect();
-        let references = self.references(&registrations.iter().flat_map(|it| [it.shadow, it.name]).collect());
+        let references = self.references(&registrations.iter().flat_map(Registration::addresses).collect());
         let used: HashSet<_> =
             references.iter().filter(|it| !explained.contains(&it.place)).map(|it| it.target).collect();
 
         let mut shadows = HashSet::default();
-        let variable = |Registration { shadow, name, .. }: &Registration| {
-            Some((self.text_at(*name)?, used.contains(shadow) || used.contains(name) || !shadows.insert(*shadow)))
+        let variable = |call: &Registration| {
+            let is_used = call.addresses().any(|address| used.contains(&address)) || !shadows.insert(call.shadow);
+            Some((self.text_at(call.name)?, is_used))
         };
         registrations.iter().filter_map(variable).collect()
     }

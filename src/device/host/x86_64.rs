@@ -89,7 +89,7 @@ impl Arguments<'_> {
             return None;
         }
         let places = self.loaded.iter().filter(|&&(value, _)| is_ours(value)).map(|&(_, place)| place).collect();
-        Some(Registration { shadow, name, places })
+        Some(Registration { shadow, name, near: Vec::new(), places })
     }
 
     fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
