@@ -1,4 +1,4 @@
-# The rows of benches/run for CUDALD_COMPRESS and CUDALD_ARCH.
+# The rows of benches/run for CUDALD_COMPRESS, CUDALD_ARCH and cudald shrink.
 # shellcheck shell=bash disable=SC2154
 
 megabytes() { quotient "$1" 1e6 2; }
@@ -66,4 +66,36 @@ bench_size() {
   fi
   # shellcheck disable=SC2086
   if nvidia-smi -L >/dev/null 2>&1; then start_up 'static cuBLAS' $peer; fi
+}
+
+make_published() {
+  python3 -m pip download --quiet --no-deps libcuml-cu13==26.10.0 nvidia-nccl-cu13==2.32.7 torch==2.16.0
+  python3 -m zipfile -e libcuml*.whl . && python3 -m zipfile -e nvidia_nccl*.whl . && python3 -m zipfile -e torch*.whl .
+}
+
+# `race` ends each command with -o app.
+shrink_into() { cudald shrink "${@:1:$#-2}" "${@: -1}"; }
+
+# shrink_row NAME RUNS FILE COMMAND...
+shrink_row() {
+  local before after
+  heading 'File | Command | Before, MB | After, MB | Smaller | ms'
+  race "$2" "${*:4} $3"
+  before=$(stat -Lc %s "$3") after=$(stat -c %s app)
+  echo "| ${3##*/} | $1 | $(megabytes "$before") | $(megabytes "$after") | $(quotient "$before" "$after")× | $(ms "${times[0]}") |"
+}
+
+# nvprune takes archives and objects only.
+bench_shrink() {
+  local file archive=$lib/libcufft_static.a
+  enter published
+  for file in libcuml/lib64/libcuml.so nvidia/nccl/lib/libnccl.so.2 torch/lib/libtorch_cuda.so; do
+    shrink_row 'cudald shrink' 3 $file shrink_into
+  done
+  shrink_row 'cudald shrink --arch sm_90' 3 torch/lib/libtorch_cuda.so shrink_into --arch sm_90
+  PATH=$PATH:$project/.toolkits/nvprune/bin
+  if [ -e "$archive" ] && command -v nvprune >/dev/null; then
+    shrink_row 'cudald shrink --arch sm_90' 3 "$archive" shrink_into --arch sm_90
+    shrink_row 'nvprune -arch=sm_90' 3 "$archive" nvprune -arch=sm_90
+  fi
 }

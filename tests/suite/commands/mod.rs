@@ -7,9 +7,10 @@ mod env;
 mod help;
 mod install_shims;
 mod run;
+mod shrink;
 
 use crate::harness::{Test, groups};
 
 pub fn tests() -> Vec<Test> {
-    groups![cache, check, doctor, env, help, install_shims, run]
+    groups![cache, check, doctor, env, help, install_shims, run, shrink]
 }
