@@ -165,12 +165,12 @@ pub(crate) enum Fault {
 pub(crate) fn faults<'a>(files: &[LinkedFile<'a>]) -> BTreeMap<Fault, Ids<'a>> {
     let mut faults: BTreeMap<Fault, Ids> = BTreeMap::new();
     let mut callers: BTreeMap<(usize, &[u8]), Vec<usize>> = BTreeMap::new();
+    let exports =
+        files.iter().enumerate().rev().flat_map(|(index, file)| file.exports.iter().map(move |&id| (id, index)));
+    let first_exporter: foldhash::HashMap<_, _> = exports.collect();
     for (holder, file) in files.iter().enumerate() {
         for &id in &file.holds {
-            let linker = match file.imports.contains(id) {
-                true => files.iter().position(|file| file.exports.contains(id)),
-                false => Some(holder),
-            };
+            let linker = if file.imports.contains(id) { first_exporter.get(id).copied() } else { Some(holder) };
             match linker {
                 Some(linker) => callers.entry((linker, id)).or_default().push(holder),
                 None => _ = faults.entry(Fault::Unlinked { holder }).or_default().insert(id),

@@ -89,7 +89,11 @@ impl Planner<'_, '_> {
         let mut evidence: Evidence = repair.evidence.as_object().cloned().unwrap_or_default();
         evidence.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
         plan.apply(edits, Rewrite::new(rule, repair.summary, evidence, repair.lasting_fix));
-        plan.findings.extend(repair.warning);
+        for remark in repair.remarks {
+            if !plan.findings.contains(&remark) {
+                plan.findings.push(remark);
+            }
+        }
         plan.changed.extend(duties.changed_traits());
         plan.duties = duties;
         Ok(())

@@ -1,7 +1,8 @@
-//! When a shared library gets a run path.
+//! When a shared library gets a run path: a repair brings it in, and the loader would not find it.
 
 use super::Context;
-use crate::base::text::{path, show, split_dirs, unicode};
+use crate::base::text::{base_name, path, show, split_dirs, unicode};
+use crate::base::{Diagnostic, Severity};
 use crate::device::libraries::{self, CudaLibrary};
 use crate::formats::names::is_system_file;
 use crate::formats::{Contents, File};
@@ -26,10 +27,11 @@ impl<'a, 'r> Context<'a, 'r> {
     }
 }
 
-/// The directory that the output must search to load `file`, unless its run path leads there already.
-pub(crate) fn missing_rpath(context: &Context, file: &File) -> Option<PathBuf> {
-    let (dir, soname) = rpath_for(context, file)?;
-    context.run_path().library(soname.as_os_str().as_bytes()).is_none().then_some(dir)
+/// The entries that the output's run path lacks to load `file`.
+pub(crate) fn missing_rpath(context: &Context, file: &File) -> Vec<PathBuf> {
+    let Some((dir, soname)) = rpath_for(context, file) else { return Vec::new() };
+    let (run_path, soname) = (context.run_path(), soname.as_os_str().as_bytes());
+    if run_path.library(soname).is_some() { Vec::new() } else { run_path.entries_for(soname, dir) }
 }
 
 /// The run path that a user of `file` needs, and the name that is sought there. The driver, the C
@@ -39,6 +41,9 @@ pub(crate) fn rpath_for<'a>(context: &Context, file: &'a File) -> Option<(PathBu
     let Contents::Shared(elf) = file.contents() else {
         return None;
     };
+    if context.settings.omits_run_path {
+        return None;
+    }
     let soname = path(Library::new(file, elf).soname());
     // A conda prefix's lib/ holds only links, and a libstdc++ that must not be picked up.
     let homes = [context.real_dir(file)?, machine.real_path(file.path.parent()?)?];
@@ -57,12 +62,30 @@ pub(crate) fn rpath_for<'a>(context: &Context, file: &'a File) -> Option<(PathBu
 
 /// Makes `repair` add the run path that `files` need, if any, and say so.
 pub(crate) fn with_run_path<'a>(context: &Context, files: &[&File], mut repair: Repair<'a>) -> Repair<'a> {
-    let dirs = distinct(files.iter().filter_map(|file| missing_rpath(context, file)));
+    let dirs = distinct(files.iter().flat_map(|file| missing_rpath(context, file)));
     if !dirs.is_empty() {
         let list = dirs.iter().map(|dir| dir.as_os_str()).collect::<Vec<_>>().join(OsStr::new(":"));
         repair.summary += &format!("; added {} to the run path", show(&list));
         repair.evidence["rpath"] = unicode(&list).into();
         repair.changes.push(Change::add_run_path(&context.run_path(), &dirs));
+        if is_for_a_wheel(context) {
+            repair.remarks.push(
+                Diagnostic::new(
+                    Severity::Note,
+                    "the added run path is this machine's, so a wheel should not be published with it",
+                )
+                .help("build with CUDALD_RUN_PATH=0, and let auditwheel or the package's imports supply the libraries"),
+            );
+        }
     }
     repair
+}
+
+/// Whether pip, build, uv, cibuildwheel or setuptools is making a Python package.
+fn is_for_a_wheel(context: &Context) -> bool {
+    let marks = ["PEP517_BUILD_BACKEND", "_PYPROJECT_HOOKS_BUILD_BACKEND", "PIP_BUILD_TRACKER", "CIBUILDWHEEL"];
+    let lies_below = |path: &Path, prefix: &[u8]| path.ancestors().any(|dir| base_name(dir).starts_with(prefix));
+    marks.iter().any(|name| context.machine.variable(name).is_some())
+        || context.machine.variable("VIRTUAL_ENV").is_some_and(|of_uv| lies_below(of_uv.as_ref(), b"builds-v"))
+        || lies_below(&context.link.line.options.output, b"lib.linux-")
 }

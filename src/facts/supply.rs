@@ -228,14 +228,19 @@ impl<'a> Context<'a, '_> {
 
     /// The CUDA major version that additions must share: the runtime's, else the objects', else
     /// that of the other libraries.
-    fn wanted_major(&self) -> Option<u32> {
+    pub(crate) fn wanted_major(&self) -> Option<u32> {
         let runtime = libraries::named(b"cudart")?;
         let major_of = |file: &File| self.machine.major_of(&file.path);
         (self.present(runtime).and_then(major_of))
             .or_else(|| major_in_name(path(self.lost_soname(runtime)?)))
             .or_else(|| Some(self.objects_release()?.major))
             .or_else(|| {
-                self.cuda_inputs().filter(|(library, _)| !library.is_driver()).find_map(|(_, file)| major_of(file))
+                let loaded = self.link.process().libraries.iter().map(|loaded| loaded.file);
+                let loaded = loaded.filter_map(|file| Some((libraries::of_input(file, self.link.store)?, file)));
+                self.cuda_inputs()
+                    .chain(loaded)
+                    .filter(|(library, _)| !library.is_driver())
+                    .find_map(|(_, file)| major_of(file))
             })
     }
 }

@@ -17,21 +17,22 @@ pub(crate) struct Repair<'a> {
     /// They must not overlap.
     pub changes: Vec<Change<'a>>,
     pub lasting_fix: LastingFix,
-    pub warning: Option<Diagnostic>,
+    pub remarks: Vec<Diagnostic>,
 }
 
 impl<'a> Repair<'a> {
     /// A repair whose premise is certain, and that has no warning.
     pub(crate) fn new(summary: String, evidence: Value, changes: Vec<Change<'a>>, lasting_fix: LastingFix) -> Self {
-        Self { premise: Premise::Certain, summary, evidence, changes, lasting_fix, warning: None }
+        Self { premise: Premise::Certain, summary, evidence, changes, lasting_fix, remarks: Vec::new() }
     }
 
     pub(crate) fn resting_on(self, premise: Premise) -> Self {
         Self { premise, ..self }
     }
 
-    pub(crate) fn with_warning(self, warning: Option<Diagnostic>) -> Self {
-        Self { warning, ..self }
+    pub(crate) fn with_warning(mut self, warning: Option<Diagnostic>) -> Self {
+        self.remarks.extend(warning);
+        self
     }
 }
 

@@ -24,8 +24,6 @@ pub(super) const RULE: Rule = Rule { repair, ..Rule::named("weak-runtime") };
 const STATIC_RUNTIME: &str = "libcudart_static.a";
 /// `cudaErrorStubLibrary`
 const STUB_LIBRARY: u32 = 34;
-/// The runtime's error codes lie below this.
-const ERROR_LIMIT: u32 = 1000;
 /// Enough for a function that stores its arguments and returns, as at -O0.
 const LONGEST_FALLBACK: usize = 96;
 
@@ -43,8 +41,8 @@ fn is_runtime_function(name: &[u8]) -> bool {
     name.strip_prefix(b"cuda").and_then(<[u8]>::first).is_some_and(u8::is_ascii_uppercase)
 }
 
-/// The error code that a short function ends by returning.
-fn returned_error(function: &Definition, file: Elf) -> Option<u32> {
+/// The constant that a short function ends by returning.
+fn returned_constant(function: &Definition, file: Elf) -> Option<u32> {
     const MOV_W0: u32 = 0x5280_0000;
     const IMMEDIATE_SHIFT: u32 = 5;
     const IMMEDIATE: u32 = 0xffff << IMMEDIATE_SHIFT;
@@ -60,20 +58,22 @@ fn returned_error(function: &Definition, file: Elf) -> Option<u32> {
         }
         _ => return None,
     };
-    (1..ERROR_LIMIT).contains(&value).then_some(value)
+    Some(value)
 }
 
-/// Whether `name` only stands in for an absent function. A wrapper or a test's mock is meant to win.
+/// Whether `name` only stands in for an absent function: it is NCCL's, or hidden and made like NCCL's,
+/// whose objects end up in other archives. A wrapper or a test's mock is meant to win, even if it fails.
 fn is_fallback(name: &[u8], object: &InputFile) -> bool {
     let only_fails = |function: Definition| {
         let extent = function.address..function.address.saturating_add(function.size);
         let mut relocations =
             object.elf.relocations().filter(|&(to, _)| to == function.section).flat_map(|(_, all)| all);
-        returned_error(&function, object.elf).is_some_and(|code| code == STUB_LIBRARY || object.source.member.is_some())
+        returned_constant(&function, object.elf) == Some(STUB_LIBRARY)
             && !relocations.any(|relocation| extent.contains(&relocation.r_offset.get(LE)))
     };
     libraries::of_file(&object.source.file.path).is_some_and(|library| library.name == "nccl")
-        || tables::definitions(object.elf).find(|function| function.name == name).is_some_and(only_fails)
+        || object.elf.symbols().any(|symbol| symbol.name == name && symbol.is_hidden())
+            && tables::definitions(object.elf).find(|function| function.name == name).is_some_and(only_fails)
 }
 
 fn fallbacks<'a>(link: &Resolution<'a>) -> Vec<Fallback<'a>> {
@@ -111,7 +111,10 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         let is_possible = !runtime.state.whole_archive && change.harm(link).is_none();
         (is_possible.then(|| vec![change]), format!("took all of {library}"))
     } else {
-        (undefine(link, &fallbacks), format!("bound the calls to {library}"))
+        (
+            undefine(link, &fallbacks).or_else(|| forestall(link, runtime.file, &fallbacks)),
+            format!("bound the calls to {library}"),
+        )
     };
     let archive = if is_archive(runtime.file) {
         runtime.file.name().into()
@@ -151,13 +154,22 @@ fn undefine<'a>(link: &Resolution<'a>, fallbacks: &[Fallback<'a>]) -> Option<Vec
     Some(changes)
 }
 
+/// For fallbacks in a file that cannot be copied. It works unless their members are pulled for something else.
+fn forestall<'a>(link: &Resolution<'a>, runtime: &File, found: &[Fallback<'a>]) -> Option<Vec<Change<'a>>> {
+    let symbols: Vec<_> = found.iter().map(|fallback| fallback.name).collect();
+    let entry = found.iter().map(|fallback| link.inputs.files[fallback.object.input].entry).min()?;
+    let change = Change::put_ahead(link, runtime, entry, &symbols);
+    let is_cured = fallbacks(&change.preview(link)?).iter().all(|fallback| !symbols.contains(&fallback.name));
+    (is_cured && change.harm(link).is_none()).then(|| vec![change])
+}
+
 /// Finds the fallbacks that have won in the first file of `process`, unless it is stripped.
 pub(crate) fn in_process(process: &Process) -> Option<Diagnostic> {
     let file = process.libraries.first().filter(|library| !is_runtime(library.file))?;
     let functions =
         tables::definitions(file.elf).filter(|symbol| symbol.is_function && is_runtime_function(symbol.name));
     let (mut fallbacks, real): (Vec<_>, Vec<_>) =
-        functions.partition(|function| returned_error(function, file.elf) == Some(STUB_LIBRARY));
+        functions.partition(|function| returned_constant(function, file.elf) == Some(STUB_LIBRARY));
     match process.libraries.iter().find(|library| is_runtime(library.file)) {
         Some(shared) => fallbacks.retain(|fallback| shared.elf.symbols().any(|symbol| symbol.name == fallback.name)),
         // Beside the static runtime, only those remain that it lacks.

@@ -78,6 +78,7 @@ pub(crate) struct Settings {
     pub gpus: Vec<Arch>,
     pub remove: Removals,
     pub libraries: Option<LibraryForm>,
+    pub omits_run_path: bool,
     pub cache_dir: Option<PathBuf>,
     pub cache_size: u64,
     /// Where the files lie that configured builds refer to.

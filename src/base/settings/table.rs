@@ -77,6 +77,12 @@ pub(crate) static TABLE: &[Setting] = &[
         let forms = [("shared", LibraryForm::Shared), ("static", LibraryForm::Static)];
         store(&mut it.libraries, Some(choice(value, &forms)?))
     }),
+    row("CUDALD_RUN_PATH", "0", "Adds no run path, for outputs that get packaged", |it, value| {
+        let mut is_on = true;
+        let parsed = switch(&mut is_on, value);
+        it.omits_run_path = !is_on;
+        parsed
+    }),
     row(CACHE_DIR, "DIR", "Keeps the cache here, not in $XDG_CACHE_HOME/cudald or ~/.cache/cudald", |it, value| {
         store(&mut it.cache_dir, Some(absolute(value)?))
     }),

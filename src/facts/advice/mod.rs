@@ -67,7 +67,7 @@ impl LinkItems {
     /// `file` for the link of another output, whose run path is unknown.
     fn for_another_link(context: &Context, file: &File) -> Self {
         let mut items = Self::of(context, &[file]);
-        if missing_rpath(context, file).is_none()
+        if missing_rpath(context, file).is_empty()
             && let Some((dir, _)) = rpath_for(context, file)
         {
             items.flags.extend(linker_flags(&["-rpath".as_ref(), dir.as_ref()]));
@@ -150,6 +150,11 @@ pub(crate) fn link_again(context: &Context, library: &File, file: &File) -> Opti
     })
 }
 
+/// As [`link_again`], if `need` is a shared library's.
+pub(crate) fn incomplete_user(context: &Context, need: &Need, file: &File) -> Option<Diagnostic> {
+    if need.of_library { link_again(context, need.user.file, file) } else { None }
+}
+
 /// Link `items` in the place of `old`, which is an argument of this link. With no items, leave it out.
 pub(crate) fn replace(old: &OsStr, items: &LinkItems) -> LastingFix {
     // CMake's users write `cudart` for `-lcudart`.
@@ -219,7 +224,11 @@ fn full_path(context: &Context, file: &File) -> PathBuf {
 }
 
 fn run_path_flags(context: &Context, file: &File) -> Vec<OsString> {
-    missing_rpath(context, file).map_or(Vec::new(), |dir| linker_flags(&["-rpath".as_ref(), dir.as_ref()]))
+    let dirs = missing_rpath(context, file);
+    if dirs.is_empty() {
+        return Vec::new();
+    }
+    linker_flags(&Vec::from_iter(context.run_path().options_to_add(&dirs).iter().map(OsString::as_os_str)))
 }
 
 /// Arguments for the linker, through a compiler driver. They go into one word if they can, because CMake reorders words.

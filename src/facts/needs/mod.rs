@@ -6,12 +6,14 @@ use crate::base::text::{base_name, demangle, path};
 use crate::cmdline::{Name, is_system_input};
 use crate::device::libraries::{self, CudaLibrary, is_cuda_symbol, is_registration_symbol};
 use crate::device::module::WRAPPERS;
-use crate::formats::{File, Source, Store};
+use crate::formats::{Contents, File, Source, Store};
 use crate::plan::Premise;
 use crate::plan::change::Keep;
 use crate::resolve::{InputFile, Library, Resolution, Strength};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
+use std::cell::LazyCell;
+use std::path::Path;
 
 /// Under mold, the first user of a member need not be what pulled it, so such chains can loop.
 const LONGEST_CHAIN: usize = 64;
@@ -25,11 +27,13 @@ pub(crate) struct Need<'a> {
     pub entry: usize,
     /// The user is a shared library that does not name its provider.
     pub of_library: bool,
-    /// The user is one of CUDA's libraries or has device code, so whatever it needs is
+    /// The user is one of CUDA's libraries, has device code or lies in an archive that has, so whatever it needs is
     /// cudald's business.
     pub of_cuda_code: bool,
     /// A library that defines it and gets loaded only because another needs it.
     pub indirect: Option<&'a File>,
+    /// A library of the user's that defines this name of CUDA's, such as a mock, and stands too early.
+    pub own: Option<&'a File>,
     /// The link has device code or one of CUDA's libraries. Without either, a name proves nothing.
     pub in_cuda_link: bool,
     /// No linker removes the reference, so no trial has to show it.
@@ -96,11 +100,12 @@ pub(crate) fn find<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
                 providers.entry(symbol.name).and_modify(|provider| _ = provider.get_or_insert(library.file));
             }
         }
-        let in_cuda_link = has_cuda(link);
+        let (in_cuda_link, own) = (has_cuda(link), own_definitions(link, &needs[..of_objects]));
         for need in &mut needs {
             need.in_cuda_link = in_cuda_link;
             need.user_library = libraries::of_input(need.user.file, link.store);
             need.indirect = providers[need.symbol];
+            need.own = own.get(need.symbol).copied();
         }
     }
     let options = &link.line.options;
@@ -119,6 +124,23 @@ pub(crate) fn find<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
     needs
 }
 
+/// For the names of CUDA's among `needs`, the first of the user's own inputs that defines each.
+fn own_definitions<'a>(link: &Resolution<'a>, needs: &[Need<'a>]) -> HashMap<&'a [u8], &'a File> {
+    let names = needs.iter().map(|need| need.symbol);
+    let mut open: HashSet<_> = names.filter(|name| is_cuda_symbol(name) && !link.symbol(name).hidden).collect();
+    let mut found = HashMap::default();
+    for file in link.inputs.files.iter().map(|input| input.file) {
+        let is_library = || !matches!(file.contents(), Contents::Object(_));
+        let is_own = || libraries::of_input(file, link.store).is_none() && !is_host_runtime(file, link.store);
+        if !open.is_empty() && is_library() && is_own() {
+            found.extend(
+                file.definitions(link.store).into_iter().filter(|name| open.remove(name)).map(|name| (name, file)),
+            );
+        }
+    }
+    found
+}
+
 /// Whether the link has device code or one of CUDA's libraries, on the line or as a dependency.
 pub(super) fn has_cuda(link: &Resolution) -> bool {
     let process = link.process();
@@ -132,12 +154,14 @@ pub(super) fn has_cuda(link: &Resolution) -> bool {
 
 fn of_objects<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
     let mut cuda_code = HashMap::default();
+    let archives = LazyCell::new(|| cuda_archives(link));
     let open = link.symbols().filter(|(_, state)| state.definition.is_none() && !state.assigned);
     open.filter(|(name, _)| !is_linker_defined(name) && !is_registration_symbol(name))
         .filter_map(|(symbol, state)| {
             let (first, last) = state.users?;
             let mut users = [last, first].into_iter();
-            let cuda_user = users.find(|&user| *cuda_code.entry(user).or_insert_with(|| serves_cuda(link, user)));
+            let cuda_user =
+                users.find(|&user| *cuda_code.entry(user).or_insert_with(|| serves_cuda(link, user, &archives)));
             let entry_of = |unit: u32| link.inputs.files[link.units[unit as usize].input].entry;
             Some(Need {
                 symbol,
@@ -146,6 +170,7 @@ fn of_objects<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
                 of_library: false,
                 of_cuda_code: cuda_user.is_some(),
                 indirect: None,
+                own: None,
                 in_cuda_link: false,
                 is_certain: false,
                 user_library: None,
@@ -155,15 +180,36 @@ fn of_objects<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
 }
 
 /// Whether a unit is CUDA code, or a member of the host's runtime libraries that CUDA code pulled.
-fn serves_cuda(link: &Resolution, unit: u32) -> bool {
+fn serves_cuda(link: &Resolution, unit: u32, archives: &HashSet<&Path>) -> bool {
     let puller = |unit: &&InputFile| {
         let (first_user, _) =
             link.symbol(unit.cause.filter(|_| is_host_runtime(unit.source.file, link.store))?).users?;
         link.units.get(first_user as usize)
     };
     let mut chain = std::iter::successors(link.units.get(unit as usize), puller).take(LONGEST_CHAIN);
-    chain
-        .any(|unit| libraries::of_input(unit.source.file, link.store).is_some() || unit.elf.section(WRAPPERS).is_some())
+    chain.any(|unit| {
+        libraries::of_input(unit.source.file, link.store).is_some()
+            || unit.elf.section(WRAPPERS).is_some()
+            || archives.contains(unit.source.place().0)
+    })
+}
+
+/// The archives from which the link takes CUDA code. Their other members count as such too, where the
+/// link would fail for want of libstdc++. A shared library may leave that to its program.
+fn cuda_archives<'a>(link: &Resolution<'a>) -> HashSet<&'a Path> {
+    if link.line.options.shared && !link.line.options.no_undefined {
+        return HashSet::default();
+    }
+    let calls_cuda = |name: &[u8]| {
+        let definer = link.definer(name).map(|unit| link.units[unit].source.file);
+        definer.is_some_and(|file| libraries::of_input(file, link.store).is_some())
+    };
+    let is_cuda = |unit: &&InputFile| {
+        unit.elf.section(WRAPPERS).is_some()
+            || unit.elf.symbols().any(|it| it.is_needed() && is_cuda_symbol(it.name) && calls_cuda(it.name))
+    };
+    let members = link.objects().map(|(_, unit)| unit).filter(|unit| unit.source.member.is_some());
+    members.filter(is_cuda).map(|unit| unit.source.place().0).collect()
 }
 
 /// Whether `file` is the C library's or the compiler's. A project's own libutil.a lies beside neither.
@@ -202,6 +248,7 @@ fn of_libraries<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
                     of_library: true,
                     of_cuda_code: false,
                     indirect: None,
+                    own: None,
                     in_cuda_link: false,
                     is_certain: false,
                     user_library: None,

@@ -19,8 +19,12 @@ pub(crate) enum Keep {
 }
 
 impl<'a> Change<'a> {
-    /// Links `library` after the entry `user`: directly, or later if it would take a symbol from another input.
+    /// Links `library` after the entry `user`, and after every input from which it would take a symbol.
     pub(crate) fn add_library(link: &Resolution<'a>, library: &'a File, user: usize, keep: Keep) -> Self {
+        // The loader is to search the user's own libraries first, also for what only `dlsym` asks for.
+        let is_new = !link.inputs.files.iter().any(|input| input.file.is(library));
+        let is_shared = matches!(library.contents(), Contents::Shared(_));
+        let user = if is_new && is_shared { last_input(link, user, is_system_input) } else { user };
         let mut change = after_user(link, &[library], user, |at| input(library, at.state, keep));
         // crtbeginS.o opens sections that crtendS.o has to close, at the end of the line.
         if let Some(last) = link.line.entries.last().filter(|_| library.path.ends_with("crtbeginS.o")) {
@@ -72,15 +76,21 @@ impl<'a> Change<'a> {
 
     /// Takes every member of `archive`, so that its definitions of `symbols` win.
     pub(crate) fn take_whole(link: &Resolution<'a>, archive: &Input<'a>, symbols: &[&'a [u8]]) -> Self {
+        let mut range = link.line.entries[archive.entry].span.clone();
+        let mut names = texts(&link.line.args[range.clone()]);
         if archive.from_script {
-            return Self::breaking(
-                Kind::PlaceLibrary,
-                format!("change the linker script that names {}", archive.file.label()),
-            );
+            // The script may name other archives, which are not to be taken whole.
+            (range.end, names) = (range.start, texts([&archive.file.path]));
         }
-        let range = link.line.entries[archive.entry].span.clone();
-        let with = under(&["--whole-archive"], texts(&link.line.args[range.clone()]));
+        let with = under(&["--whole-archive"], names);
         Self::new(Kind::PlaceLibrary, vec![Edit { range, with }]).mending(symbols.iter().copied())
+    }
+
+    /// Links the shared `library` before `entry` too, so that no member there is pulled for `symbols`.
+    pub(crate) fn put_ahead(link: &Resolution, library: &File, entry: usize, symbols: &[&'a [u8]]) -> Self {
+        let (at, anchor) = link.line.before(entry);
+        Self::insert(Kind::PlaceLibrary, at, input(library, anchor.state, Keep::Always))
+            .mending(symbols.iter().copied())
     }
 
     /// Puts files in the place of entries of a line that fails, because the linker does not find what they name.
@@ -165,18 +175,21 @@ fn after_user<'a>(
     if !files.iter().any(|file| competes(link, file)) {
         return placed(user);
     }
-    let last = |skip: &dyn Fn(&Name) -> bool| {
-        let counts = |entry: &Entry| matches!(&entry.item, Item::Input(name) if !skip(name));
-        link.line.entries.iter().rposition(counts).unwrap_or(user).max(user)
-    };
     let mut places = vec![
         user,
-        last(&|name| is_system_input(name) || libraries::named_by(name).is_some()),
+        last_input(link, user, |name| is_system_input(name) || libraries::named_by(name).is_some()),
         // The start-up files that end a line close sections, so nothing may follow them.
-        last(&|name| matches!(name, Name::Path(file) if is_startup_file(base_name(file)))),
+        last_input(link, user, |name| matches!(name, Name::Path(file) if is_startup_file(base_name(file)))),
     ];
     places.dedup();
-    places.into_iter().map(placed).find(|change| change.harm(link).is_none()).unwrap_or_else(|| placed(user))
+    let last = places.pop().unwrap_or(user);
+    places.into_iter().map(placed).find(|change| change.harm(link).is_none()).unwrap_or_else(|| placed(last))
+}
+
+/// The last entry from `first` on that is an input, and not one to `skip`.
+fn last_input(link: &Resolution, first: usize, skip: impl Fn(&Name) -> bool) -> usize {
+    let counts = |entry: &Entry| matches!(&entry.item, Item::Input(name) if !skip(name));
+    link.line.entries.iter().rposition(counts).unwrap_or(first).max(first)
 }
 
 /// Whether `file` defines a symbol that another input does. If not, its place cannot matter.

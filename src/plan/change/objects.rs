@@ -2,11 +2,14 @@
 
 use super::{Arg, Change, Edit, Kind, under};
 use crate::base::Diagnostic;
+use crate::base::text::{base_name, os, show};
+use crate::cmdline::LdOption;
 use crate::formats::patch::Patch;
 use crate::formats::{Archive, Source};
-use crate::plan::Artifact;
+use crate::plan::{Artifact, Step};
 use crate::resolve::{Input, InputFile, Resolution};
 use std::ops::Range;
+use std::path::Path;
 
 /// This many members get one file together. GNU ld's time grows with the square of the files that it has open.
 const MANY_MEMBERS: usize = 100;
@@ -17,10 +20,16 @@ impl<'a> Change<'a> {
         Self::insert(Kind::AddObject, link.line.before(entry).0, objects.into_iter().map(Arg::Made).collect())
     }
 
+    /// Makes the link take `member` just before `entry`.
+    pub(crate) fn take_member_before(link: &Resolution, entry: usize, member: Source<'a>) -> Self {
+        let args = in_the_place_of(link, member, Artifact::extracted(member));
+        Self::insert(Kind::PlaceLibrary, link.line.before(entry).0, args)
+    }
+
     /// Makes the link take `members`, in this order, just after `entry`.
     pub(crate) fn take_members_after(link: &Resolution, entry: usize, members: &[Source<'a>]) -> Self {
         let of_one_archive = |members: &[Source<'a>]| -> Vec<Arg<'a>> {
-            if members.len() < MANY_MEMBERS {
+            if members.len() < MANY_MEMBERS && !hides_by_archive(link, &members[0]) {
                 return members.iter().map(|&member| Arg::Made(Artifact::extracted(member))).collect();
             }
             under(&["--whole-archive"], vec![Arg::Made(Artifact::bundled(members[0].file, members.to_vec()))])
@@ -40,9 +49,9 @@ impl<'a> Change<'a> {
         let units = link.objects().map(|(_, unit)| unit);
         let taken: Vec<&InputFile> = units.filter(|unit| originals.contains(&unit.source.place())).collect();
         let mut change = Self::leave_out(link, &taken, &[])?.with_kind(Kind::Copy);
-        for (input, _, copy) in copies {
+        for (input, original, copy) in copies {
             let (at, _) = link.line.before(link.inputs.files[input].entry);
-            change.edits.push(Edit { range: at..at, with: vec![Arg::Made(copy)] });
+            change.edits.push(Edit { range: at..at, with: in_the_place_of(link, original, copy) });
         }
         Ok(change)
     }
@@ -79,4 +88,23 @@ impl<'a> Change<'a> {
         self.duties.kinds = vec![kind];
         self
     }
+}
+
+/// Whether `--exclude-libs` may hide the symbols of `source`, which it would not do for a loose object.
+fn hides_by_archive(link: &Resolution, source: &Source) -> bool {
+    source.member.is_some() && link.line.uses(&[LdOption::ExcludeLibs]).next().is_some()
+}
+
+/// The arguments that link `copy` as `original` would be linked.
+fn in_the_place_of<'a>(link: &Resolution, original: Source, mut copy: Artifact<'a>) -> Vec<Arg<'a>> {
+    if !hides_by_archive(link, &original) {
+        return vec![Arg::Made(copy)];
+    }
+    let archive = Path::new("packed").join(os(base_name(&original.file.path)));
+    let object = Path::new(".").join(std::mem::replace(&mut copy.output, archive.clone()));
+    let command = vec!["ar".into(), "rcD".into(), archive.into(), object.into()];
+    let purpose = format!("put the copy of {} into an archive", show(&copy.label));
+    copy.steps.extend([Step::MakeDir("packed".into()), Step::Run { purpose, command }]);
+    copy.label = original.file.name().into();
+    under(&["--whole-archive"], vec![Arg::Made(copy)])
 }

@@ -108,34 +108,58 @@ impl<'a> RunPath<'_, 'a> {
         sonames.filter_map(|soname| self.find(soname, &dirs)).find(|&(_, elf)| is_stub(elf)).map(|(file, _)| file)
     }
 
-    /// The linker's options that add `dirs`, or the harm if the loader would then take another file for some library.
-    pub(crate) fn options_to_add(&self, dirs: &[PathBuf]) -> Result<Vec<OsString>, String> {
+    /// A library's first RUNPATH would switch off the RPATH of the program that loads it.
+    fn turns_to_rpath(&self) -> bool {
+        self.link.line.options.shared && self.lists().next().is_none() && !self.is_rpath()
+    }
+
+    /// The libraries for which the loader would take another file if `dirs` were added: the old one and the new.
+    fn hidden_by(&self, dirs: &[PathBuf]) -> Vec<(&'a File, &'a File)> {
         let (ahead, behind): (Vec<_>, Vec<_>) = self.lists().partition(|(_, span)| span.end <= self.place());
         let [ahead, behind] =
             [ahead, behind].map(|lists| Vec::from_iter(lists.iter().flat_map(|(list, _)| self.dirs_of(list))));
-        // A library's first RUNPATH would switch off the RPATH of the program that loads it.
-        let turns_to_rpath = self.link.line.options.shared && self.lists().next().is_none() && !self.is_rpath();
-        let is_rpath = turns_to_rpath || self.is_rpath();
-        for library in self.served(is_rpath).filter(|library| self.find(library.soname(), &ahead).is_none()) {
-            let Some((new, _)) = self.find(library.soname(), dirs) else { continue };
-            let old = self.find(library.soname(), behind.iter().chain(&self.system_dirs)).map(|(file, _)| file);
-            // An RPATH also comes before whatever led to that library at run time.
-            let old = old.or(is_rpath.then_some(library.file));
-            let differs = |old: &File| !old.is(new) && old.data() != new.data();
-            if let Some(old) = old
-                && differs(old)
-                && differs(library.file)
-            {
-                return Err(format!("load {} instead of {}, by way of the run path", new.label(), old.label()));
-            }
+        let is_rpath = self.turns_to_rpath() || self.is_rpath();
+        let change = |library: &Library<'a>| {
+            let (new, _) = self.find(library.soname(), dirs)?;
+            let old = match self.find(library.soname(), behind.iter().chain(&self.system_dirs)) {
+                Some((old, _)) => old,
+                // An RPATH also comes before whatever led to that library at run time.
+                None if is_rpath => library.file,
+                None => return None,
+            };
+            let differs = |file: &File| !file.is(new) && file.data() != new.data();
+            (differs(old) && differs(library.file)).then_some((old, new))
+        };
+        self.served(is_rpath)
+            .filter(|library| self.find(library.soname(), &ahead).is_none())
+            .filter_map(change)
+            .collect()
+    }
+
+    /// The entries by which the loader finds `soname` in `dir`. If that also holds a copy of one of the
+    /// system's libraries, as conda's lib/ does of libstdc++, the system's directory goes first.
+    pub(crate) fn entries_for(&self, soname: &[u8], dir: PathBuf) -> Vec<PathBuf> {
+        let mut entries = vec![dir];
+        // In an RPATH, that directory would beat LD_LIBRARY_PATH.
+        if !self.turns_to_rpath() && !self.is_rpath() {
+            let hidden = self.hidden_by(&entries);
+            let holds_hidden = |dir: &Path| hidden.iter().any(|(old, _)| old.path.parent() == Some(dir));
+            let shields =
+                self.system_dirs.iter().filter(|&dir| holds_hidden(dir) && self.find(soname, [dir]).is_none());
+            entries.splice(..0, shields.cloned());
         }
-        let lists = self
-            .implied()
-            .cloned()
-            .into_iter()
-            .chain([Vec::from_iter(dirs.iter().map(|dir| dir.as_os_str())).join(OsStr::new(":"))]);
-        let options = lists.flat_map(|list| ["-rpath".into(), list]);
-        Ok(turns_to_rpath.then(|| "--disable-new-dtags".into()).into_iter().chain(options).collect())
+        entries
+    }
+
+    /// The linker's options that add `dirs`. A lasting fix gives the same ones.
+    pub(crate) fn options_to_add(&self, dirs: &[PathBuf]) -> Vec<OsString> {
+        let mut options = Vec::new();
+        if self.turns_to_rpath() {
+            options.push("--disable-new-dtags".into());
+        }
+        let new = Vec::from_iter(dirs.iter().map(|dir| dir.as_os_str())).join(OsStr::new(":"));
+        options.extend(self.implied().cloned().into_iter().chain([new]).flat_map(|list| ["-rpath".into(), list]));
+        options
     }
 
     /// A new entry follows the user's own, so that theirs win. After CMake's padded list, the install
@@ -150,10 +174,11 @@ impl<'a> RunPath<'_, 'a> {
 impl<'a> Change<'a> {
     /// Adds `dirs` to the run path.
     pub(crate) fn add_run_path(run_path: &RunPath, dirs: &[PathBuf]) -> Self {
-        match run_path.options_to_add(dirs) {
-            Ok(options) => Self::insert(Kind::AddRunPath, run_path.place(), texts(options)),
-            Err(harm) => Self::breaking(Kind::AddRunPath, harm),
+        if let Some((old, new)) = run_path.hidden_by(dirs).first() {
+            let harm = format!("load {} instead of {}, by way of the run path", new.label(), old.label());
+            return Self::breaking(Kind::AddRunPath, harm);
         }
+        Self::insert(Kind::AddRunPath, run_path.place(), texts(run_path.options_to_add(dirs)))
     }
 
     /// Takes out the entries from which a stub would load, and returns them. `None` if no stub would.

@@ -103,7 +103,7 @@ fn makes_up_for_a_library_and_says_so() {
     let library = Binary::shared("libb.so").with_module("_b", &[80], DEFINES, false).needs("__cudaRegisterFunction");
     machine().file("libb.so", library).with_context("main.o a.o libb.so", |context| {
         let repair = (RULE.repair)(context).unwrap().unwrap();
-        assert!(repair.warning.unwrap().to_string().contains("link libb.so again"));
+        assert!(repair.remarks[0].to_string().contains("link libb.so again"));
     });
 }
 

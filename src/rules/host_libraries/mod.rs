@@ -3,8 +3,9 @@
 //! Each repair follows a link that has failed with the matching complaint.
 
 mod cxx_runtime;
+mod sysroot;
 
-use super::{Proposal, Rule};
+use super::{Proposal, Rule, Stage};
 use crate::base::Diagnostic;
 use crate::base::text::{base_name, brief_list, os, path, prefixed, show, unicode};
 use crate::cmdline::Flavor;
@@ -16,11 +17,15 @@ use crate::resolve::Library;
 use serde_json::json;
 use std::path::PathBuf;
 
-pub(super) const RULE: Rule = Rule { repair, review: newer_c_headers, ..Rule::named("host-libraries") };
+pub(super) const RULE: Rule =
+    Rule { stage: Stage::Find, repair, review: newer_c_headers, ..Rule::named("host-libraries") };
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     if context.is_probe() {
         return Ok(None);
+    }
+    if !context.link.inputs.missing.is_empty() {
+        return sysroot::leave(context);
     }
     match show_system_libraries(context).or_else(|| excuse_driver(context)) {
         Some(repair) => Ok(Some(repair)),
@@ -31,6 +36,9 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
 /// nvcc defines `_GNU_SOURCE`, under which the headers of glibc 2.38 and later rename these functions.
 fn newer_c_headers(context: &Context) -> Vec<Finding> {
     let link = context.link;
+    if !link.inputs.missing.is_empty() {
+        return Vec::new();
+    }
     let finding = ["strtol", "strtoul", "strtoll", "strtoull", "sscanf", "fscanf"].into_iter().find_map(|function| {
         let state = link.symbol(format!("__isoc23_{function}").as_bytes());
         let user = link.units[state.users.filter(|_| state.definition.is_none())?.0 as usize].source.label();

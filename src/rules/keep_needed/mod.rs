@@ -5,10 +5,10 @@ mod tests;
 
 use super::{Proposal, Rule};
 use crate::base::text::{os, show, unicode};
-use crate::device::libraries::{exists_for_constructors, is_of_torch, may_exist_for_constructors};
+use crate::device::libraries::{self, exists_for_constructors, is_of_torch, may_exist_for_constructors};
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
-use crate::facts::needs::Wanted;
+use crate::facts::needs::{Need, Wanted};
 use crate::facts::placement::with_run_path;
 use crate::plan::change::Keep;
 use crate::plan::{Change, LastingFix, Repair};
@@ -33,12 +33,19 @@ fn for_a_symbol<'a>(context: &Context<'a, '_>, input: &Input<'a>) -> Option<Repa
     let (link, file) = (context.link, input.file);
     let wanted = Wanted::new(context.needs().iter().filter(|need| need.concerns(file, link)));
     let need = wanted.met_by(file, link.store)?;
+    // The user's own definitions win, once library-order has repeated their library.
+    let is_mocked = |need: &&Need| need.own.is_some_and(|own| !own.is(file) && need.concerns(own, link));
+    if libraries::of_input(file, link.store).is_some()
+        && Wanted::new(context.needs().iter().filter(is_mocked)).met_by(file, link.store).is_some()
+    {
+        return None;
+    }
     // Then repeating it later is the smaller change, which is library-order's to make.
     if need.entry > input.entry && Change::keep_library(link, input).harm(link).is_some() {
         return None;
     }
-    let mut repair = keep(context, input, &need.describe(), need.evidence(file), advice::meet(context, need, file));
-    repair.warning = advice::link_again(context, need.user.file, file).filter(|_| need.of_library);
+    let repair = keep(context, input, &need.describe(), need.evidence(file), advice::meet(context, need, file))
+        .with_warning(advice::incomplete_user(context, need, file));
     Some(repair.resting_on(need.premise()))
 }
 

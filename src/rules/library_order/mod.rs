@@ -41,7 +41,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     }))
 }
 
-fn repeat_or_group<'a>(context: &Context<'a, '_>, library: &'a File, need: &Need<'a>) -> Repair<'a> {
+pub(super) fn repeat_or_group<'a>(context: &Context<'a, '_>, library: &'a File, need: &Need<'a>) -> Repair<'a> {
     let link = context.link;
     let mut change = Change::add_library(link, library, need.entry, need.keep());
     let mut summary = format!("repeated {}, which stands too early: {}", library.label(), need.describe());
@@ -52,7 +52,7 @@ fn repeat_or_group<'a>(context: &Context<'a, '_>, library: &'a File, need: &Need
         summary = format!("grouped {}, which need each other", list(cycle.iter().map(|file| file.label())));
         lasting_fix = advice::append(context, &LinkItems::group(context, &cycle), None);
     }
-    let warning = advice::link_again(context, need.user.file, library).filter(|_| need.of_library);
+    let warning = advice::incomplete_user(context, need, library);
     Repair::new(summary, need.evidence(library), vec![change], lasting_fix)
         .with_warning(warning)
         .resting_on(need.premise())

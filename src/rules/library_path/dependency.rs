@@ -3,7 +3,7 @@
 use super::soname_of;
 use crate::base::Diagnostic;
 use crate::base::text::{os, path, show, unicode};
-use crate::cmdline::{Entry, Flavor, Item, is_system_input};
+use crate::cmdline::Flavor;
 use crate::device::libraries::{self, CudaLibrary};
 use crate::facts::Context;
 use crate::facts::advice::{self, LinkItems};
@@ -86,17 +86,15 @@ fn missing_in<'a>(process: &Process<'a>) -> Vec<MissingDependency<'a>> {
 }
 
 fn supply<'a>(context: &Context<'a, '_>, dependency: MissingDependency<'a>) -> Option<Repair<'a>> {
-    let MissingDependency { soname, library, user, .. } = dependency;
+    let MissingDependency { soname, library, user, root, .. } = dependency;
     let link = context.link;
     let beside_user = context.files_in(&context.real_dir(user)?, library, Kinds::Shared);
     // The soname says which release is wanted, so every install is a candidate.
     let mut files = beside_user.into_iter().chain(context.all_files(library, Kinds::Shared));
     let file = files.find(|file| soname_of(file) == Some(soname))?;
-    // Last of all, it takes no symbol from another library, such as a static runtime.
-    let is_own = |entry: &Entry| matches!(&entry.item, Item::Input(name) if !is_system_input(name));
-    let last = link.line.entries.iter().rposition(is_own)?;
+    let entry = link.inputs.files.iter().find(|input| input.file.is(root)).map_or(0, |input| input.entry);
     // A RUNPATH serves only the output's own dependencies, so the library has to become one.
-    let change = Change::add_library(link, file, last, if library.is_driver() { Keep::IfUsed } else { Keep::Always });
+    let change = Change::add_library(link, file, entry, if library.is_driver() { Keep::IfUsed } else { Keep::Always });
     let items = if library.is_driver() { LinkItems::of(context, &[file]) } else { LinkItems::kept(context, file) };
     let repair = Repair::new(
         format!("{} needs {}, which is not found; using {}", user.label(), show(os(soname)), file.label()),

@@ -1,6 +1,6 @@
 //! What `missing-library` says of the CUDA symbols that it could not supply.
 
-use super::{must_not_add, open_needs};
+use super::{may_be_left_to_program, must_not_add, open_needs};
 use crate::base::{Diagnostic, Severity};
 use crate::cmdline::Flavor;
 use crate::device::libraries::{CudaLibrary, suggest};
@@ -20,7 +20,9 @@ pub(super) fn explain_all(context: &Context) -> Vec<Finding> {
             None => by_library.push((library, vec![need])),
         }
     }
-    by_library.retain(|_| context.may_gain_libraries());
+    by_library.retain(|(library, _)| {
+        context.may_gain_libraries() && (library.is_driver() || !may_be_left_to_program(context))
+    });
     by_library.iter().filter_map(|(library, needs)| explain(context, library, needs)).collect()
 }
 

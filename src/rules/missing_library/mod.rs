@@ -51,8 +51,19 @@ pub(super) fn must_not_add(context: &Context, library: &CudaLibrary) -> bool {
     library.is_driver() && options.shared && !options.no_undefined
 }
 
+/// A plug-in may take CUDA from its program, which a library of another release would replace. The
+/// line has to show the release, by device code or by another library of CUDA's.
+pub(super) fn may_be_left_to_program(context: &Context) -> bool {
+    let (link, options) = (context.link, &context.link.line.options);
+    options.shared
+        && !options.no_undefined
+        && context.wanted_major().is_none()
+        && context.cuda_inputs().all(|(library, _)| library.is_driver())
+        && !link.symbols().any(|(name, state)| state.users.is_some() && name.starts_with(b"__cudaRegister"))
+}
+
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
-    if open_needs(context).next().is_none() || !context.may_gain_libraries() {
+    if open_needs(context).next().is_none() || !context.may_gain_libraries() || may_be_left_to_program(context) {
         return Ok(None);
     }
     let is_likely = |need: &Need, library: &CudaLibrary| {
@@ -64,7 +75,13 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         .or_else(|| from_cuda(context, chosen, is_likely))
         .or_else(|| from_system(context))
         .or_else(|| from_cuda(context, chosen, |need, _| need.user_library().is_some()));
-    Ok(found.map(|(file, need)| add(context, chosen, file, need)))
+    let Some((file, need)) = found else { return Ok(None) };
+    // The user's own definitions win over those of a library that the line does not even name.
+    let mocked = Wanted::new(open_needs(context).filter(|need| need.own.is_some())).met_by(file, context.link.store);
+    Ok(Some(match mocked.and_then(|need| Some((need.own?, need))) {
+        Some((own, need)) => super::library_order::repeat_or_group(context, own, need),
+        None => add(context, chosen, file, need),
+    }))
 }
 
 type Found<'c, 'a> = Option<(&'a File, &'c Need<'a>)>;
@@ -185,7 +202,7 @@ fn add<'a>(context: &Context<'a, '_>, form: Option<LibraryForm>, file: &'a File,
         evidence["bytes_added"] = bytes.into();
     }
     let repair = Repair::new(summary, evidence, vec![change], advice::meet(context, need, file))
-        .with_warning(advice::link_again(context, need.user.file, file).filter(|_| need.of_library));
+        .with_warning(advice::incomplete_user(context, need, file));
     with_run_path(context, &[file], repair.resting_on(need.premise()))
 }
 

@@ -63,7 +63,7 @@ fn system_libraries_come_from_the_sysroot_and_get_no_run_path() {
 fn a_broken_shared_library_is_to_be_linked_again() {
     machine("").with_context("main.o libfit.so", |context| {
         let repair = (RULE.repair)(context).unwrap().unwrap();
-        assert!(repair.warning.unwrap().to_string().contains("link libfit.so again"));
+        assert!(repair.remarks[0].to_string().contains("link libfit.so again"));
         assert!(repair.lasting_fix.cmake.contains("TARGET fit "));
     });
 }

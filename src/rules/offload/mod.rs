@@ -38,7 +38,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         let finding = lost(&taken[0].module.source.label(), "needs a device link, and no CUDA toolkit is found");
         return Err(finding.help("or put nvcc on PATH").into());
     }
-    let add_before = |input: usize, objects| Change::add_objects(link, link.inputs.files[input].entry, objects);
+    let entry_of = |input: usize| link.inputs.files[input].entry;
     let compiler = context.machine.host_compiler(link.target());
     let compiler =
         compiler.map_err(|error| lost(&taken[0].module.source.label(), format!("needs a device link: {error}")))?;
@@ -48,10 +48,10 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     for module in &modules {
         objects.push(offload::module_object(module, &compiler, clang_for_images(context, module)?.as_deref()));
     }
-    let mut changes = vec![add_before(first_input, objects)];
+    let mut changes = vec![Change::add_objects(link, entry_of(first_input), objects)];
     // Kernels and variables have a host side, which has to be in the output to be registered.
     let members = taken.iter().filter(|it| it.is_device_only && !it.module.entries.is_empty());
-    changes.extend(members.map(|it| add_before(it.input, vec![Artifact::extracted(it.module.source)])));
+    changes.extend(members.map(|it| Change::take_member_before(link, entry_of(it.input), it.module.source)));
 
     let label = |taken: &Taken| taken.module.source.label();
     let labels: Vec<_> = taken.iter().map(label).collect();

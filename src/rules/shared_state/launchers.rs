@@ -3,15 +3,16 @@
 
 use crate::base::text::{brief_list, demangle, list};
 use crate::base::{Arch, Diagnostic, Severity};
-use crate::device::fatbin::Fatbin;
+use crate::device::fatbin::{Fatbin, Image, Kind};
 use crate::device::libraries;
 use crate::device::module::{LINKED_CODE, fatbins_in, unknown_code};
 use crate::device::symbols::{DeviceSymbols, Names};
 use crate::formats::calls::Callee;
-use crate::formats::tables;
+use crate::formats::tables::{self, Definition};
 use crate::resolve::{Library, Process};
-use foldhash::HashSet;
-use std::collections::BTreeSet;
+use foldhash::{HashMap, HashSet};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// An image that is larger is taken to hold kernels. nvcc's empty device links are smaller.
 const EMPTY_IMAGE: usize = 2_000;
@@ -33,66 +34,118 @@ fn fatbins<'a>(library: &Library<'a>) -> impl Iterator<Item = Fatbin<'a>> + use<
     fatbins_in(library.elf, LINKED_CODE).filter(move |fatbin| is_large(fatbin) || !kernels(fatbin).is_empty())
 }
 
-fn archs<'a>(library: &Library<'a>) -> impl Iterator<Item = Arch> + use<'a> {
-    fatbins(library).flat_map(|fatbin| fatbin.images).map(|image| Arch::plain(image.arch.number))
+/// One image for each architecture and kind, with whether it is machine code.
+type Code<'a> = BTreeMap<(Arch, bool), Image<'a>>;
+
+fn code_of<'a>(fatbins: impl Iterator<Item = Fatbin<'a>>) -> Code<'a> {
+    fatbins.flat_map(|fatbin| fatbin.images).map(|image| ((image.arch, image.kind == Kind::Sass), image)).collect()
 }
 
-fn serves(library: &Library, gpu: Arch) -> bool {
-    fatbins(library).flat_map(|fatbin| fatbin.images).any(|image| image.runs_on(gpu))
+fn gpus(code: &Code) -> BTreeSet<Arch> {
+    code.keys().map(|(arch, _)| Arch::plain(arch.number)).collect()
+}
+
+fn serves(code: &Code, gpu: Arch) -> bool {
+    code.values().any(|image| image.runs_on(gpu))
+}
+
+/// A library with device code of its own. Each thing about it is read once, and only if asked for.
+struct Holder<'p, 'a> {
+    library: &'p Library<'a>,
+    code: OnceCell<Code<'a>>,
+    kernels: OnceCell<Names>,
+    functions: OnceCell<HashMap<&'a [u8], Definition<'a>>>,
+    launch: OnceCell<Option<Callee<'a>>>,
+}
+
+impl<'p, 'a> Holder<'p, 'a> {
+    fn of(library: &'p Library<'a>) -> Option<Self> {
+        let (code, kernels, functions, launch) = Default::default();
+        let has_own_code =
+            libraries::of_file(&library.file.path).is_none() && library.elf.section(LINKED_CODE).is_some();
+        has_own_code.then_some(Self { library, code, kernels, functions, launch })
+    }
+
+    fn code(&self) -> &Code<'a> {
+        self.code.get_or_init(|| code_of(fatbins(self.library)))
+    }
+
+    fn has_kernel(&self, name: &[u8]) -> bool {
+        self.kernels.get_or_init(|| fatbins(self.library).flat_map(|fatbin| kernels(&fatbin)).collect()).contains(name)
+    }
+
+    fn launches_in(&self, function: &[u8]) -> bool {
+        let elf = self.library.elf;
+        let Some(launch) = self.launch.get_or_init(|| Callee::named(elf, b"__cudaPushCallConfiguration")) else {
+            return false;
+        };
+        let functions = self.functions.get_or_init(|| tables::definitions(elf).map(|it| (it.name, it)).collect());
+        functions.get(function).is_some_and(|function| launch.is_called_by(function))
+    }
 }
 
 /// One finding for each pair of libraries in which the first takes launches that it has no code for.
 pub(super) fn interposed(process: &Process, scope: Scope) -> Vec<Diagnostic> {
-    let has_own_code = |(_, library): &(usize, &Library)| {
-        libraries::of_file(&library.file.path).is_none() && library.elf.section(LINKED_CODE).is_some()
-    };
-    let with_code: Vec<_> = process.libraries.iter().enumerate().filter(has_own_code).collect();
-    let pairs = with_code.iter().flat_map(|first| with_code.iter().map(move |second| (first, second)));
-    let findings = pairs.filter(|(first, second)| first.0 < second.0).filter_map(|(&(place, first), &(_, second))| {
-        if scope == Scope::NoCommonGpu && serves(first, archs(second).next()?) {
-            return None;
-        }
-        let (kept, lost): (Vec<_>, Vec<_>) =
-            BTreeSet::from_iter(archs(second)).into_iter().partition(|&gpu| serves(first, gpu));
-        if lost.is_empty() || scope == Scope::NoCommonGpu && !kept.is_empty() || unknown_code(first.elf).is_some() {
-            return None;
-        }
-        let names = launchers(first, second, &process.libraries[..place]);
-        let (first, second, count) = (first.label(), second.label(), names.len());
-        let message = format!("{second} uses the copy in {first} of {}", brief_list(names.into_iter().map(demangle)));
-        let finding = Diagnostic::new(if kept.is_empty() { Severity::Warning } else { Severity::Note }, message)
-            .detail(format!("{first} has no code for {}, where those launches fail with `no kernel image`", list(lost)))
-            .help(format!("link {second} with -Wl,-Bsymbolic-functions, or give those functions hidden visibility"));
-        (count > 0).then_some(finding)
+    let holders: Vec<_> = process.libraries.iter().map(Holder::of).collect();
+    if holders.iter().flatten().count() < 2 || scope == Scope::NoCommonGpu && share_gpus(&holders) {
+        return Vec::new();
+    }
+    let findings = borrowed_functions(process).into_iter().filter_map(|((first, second), names)| {
+        describe(holders[first].as_ref()?, holders[second].as_ref()?, names, scope)
     });
     findings.collect()
 }
 
-/// The kernels and launchers that both define, and for which `second` gets those of `first`.
-fn launchers<'a>(first: &Library<'a>, second: &Library<'a>, earlier: &[Library<'a>]) -> BTreeSet<&'a [u8]> {
-    let exports =
-        |library: &Library<'a>| library.elf.symbols().filter(|symbol| symbol.is_defined() && symbol.is_function());
-    let bound: HashSet<_> = tables::imports(second.elf).map(|import| import.name).collect();
-    let own: HashSet<_> = exports(second).map(|symbol| symbol.name).filter(|name| bound.contains(name)).collect();
-    let mut taken: HashSet<_> = exports(first).map(|symbol| symbol.name).filter(|name| own.contains(name)).collect();
-    for symbol in earlier.iter().flat_map(exports) {
-        taken.remove(symbol.name);
+/// Whether the first fatbin of each library serves a GPU of each later one. Few of those differ in their architectures.
+fn share_gpus(holders: &[Option<Holder>]) -> bool {
+    let mut earlier = BTreeMap::new();
+    for code in
+        holders.iter().flatten().map(|holder| code_of(fatbins(holder.library).take(1))).filter(|code| !code.is_empty())
+    {
+        if !earlier.values().all(|other| gpus(&code).into_iter().any(|gpu| serves(other, gpu))) {
+            return false;
+        }
+        earlier.insert(Vec::from_iter(code.keys().copied()), code);
     }
-    if taken.is_empty() {
-        return BTreeSet::new();
+    true
+}
+
+/// For each pair of libraries, the functions that both define, and for which the second gets those of the first.
+fn borrowed_functions<'a>(process: &Process<'a>) -> BTreeMap<(usize, usize), BTreeSet<&'a [u8]>> {
+    let (mut providers, mut borrowed) = (HashMap::default(), BTreeMap::<_, BTreeSet<_>>::new());
+    for (index, library) in process.libraries.iter().enumerate() {
+        let bound: HashSet<_> = tables::imports(library.elf).map(|import| import.name).collect();
+        for symbol in library.elf.symbols().filter(|symbol| symbol.is_defined() && symbol.is_function()) {
+            let provider = *providers.entry(symbol.name).or_insert(index);
+            if provider != index && bound.contains(symbol.name) {
+                borrowed.entry((provider, index)).or_default().insert(symbol.name);
+            }
+        }
+    }
+    borrowed
+}
+
+fn describe(first: &Holder, second: &Holder, mut names: BTreeSet<&[u8]>, scope: Scope) -> Option<Diagnostic> {
+    let (kept, lost): (Vec<_>, Vec<_>) = gpus(second.code()).into_iter().partition(|&gpu| serves(first.code(), gpu));
+    if lost.is_empty() || scope == Scope::NoCommonGpu && !kept.is_empty() {
+        return None;
     }
     // A kernel that matters is in both, so the smaller one is enough to decompress.
-    let code_size = |library: &Library| library.elf.section(LINKED_CODE).map_or(0, |section| section.data.len());
-    let smaller = if code_size(first) < code_size(second) { first } else { second };
-    let in_device_code: Names = fatbins(smaller).flat_map(|fatbin| kernels(&fatbin)).collect();
-    let launch = Callee::named(first.elf, b"__cudaPushCallConfiguration");
-    let functions = tables::definitions(first.elf).filter(|function| taken.contains(function.name));
-    let launching = functions.filter(|function| {
-        in_device_code.contains(function.name) || launch.as_ref().is_some_and(|launch| launch.is_called_by(function))
-    });
+    let code_size = |holder: &Holder| holder.library.elf.section(LINKED_CODE).map_or(0, |section| section.data.len());
+    let is_kernel =
+        |name| if code_size(first) < code_size(second) { first.has_kernel(name) } else { second.has_kernel(name) };
     // CUB asks for the attributes of this kernel, and never launches it.
     let is_probe = |name: &[u8]| memchr::memmem::find(name, b"11EmptyKernel").is_some();
-    launching.map(|function| function.name).filter(|name| !is_probe(name)).collect()
+    names.retain(|name| !is_probe(name) && (is_kernel(name) || first.launches_in(name)));
+    if names.is_empty() || unknown_code(first.library.elf).is_some() {
+        return None;
+    }
+    let (first, second) = (first.library.label(), second.library.label());
+    let message = format!("{second} uses the copy in {first} of {}", brief_list(names.into_iter().map(demangle)));
+    let finding = Diagnostic::new(if kept.is_empty() { Severity::Warning } else { Severity::Note }, message)
+        .detail(format!("{first} has no code for {}, where those launches fail with `no kernel image`", list(lost)))
+        .help(format!("link {second} with -Wl,-Bsymbolic-functions, or give those functions hidden visibility"));
+    Some(finding)
 }
 
 #[cfg(test)]

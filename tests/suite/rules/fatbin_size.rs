@@ -6,6 +6,7 @@ use crate::harness::{Bench, Test, full_only, on_each_linker, test, tests};
 pub fn tests() -> Vec<Test> {
     let mut all = tests![oversized_fatbins: "full"];
     all.extend(full_only(on_each_linker("overflow", overflow)));
+    all.extend(full_only(on_each_linker("hardened", hardened)));
     all.push(test("overflow_beside_a_script", overflow_beside_a_script).needs("full"));
     all
 }
@@ -65,6 +66,42 @@ fn overflow(t: &Bench) {
     is_mended(t, "g++ $FUSE_LD -shared far.o seven.o pad.o $CUDART", "libk.so");
     t.ok("rm app; g++ both.o ./libk.so -o app");
     assert!(t.load_whole("app").whole_program_kernels.contains("seven"));
+}
+
+/// Exits with 0 if the GOT, a table of pointers and the constructors are read-only, and its data is not.
+const PROTECTED: &str = r#"
+#include <link.h>
+#include <stdio.h>
+extern char __init_array_start[];
+static int is_writable(const void *address) {
+    unsigned long from, to, at = (unsigned long)address;
+    char mode[5];
+    FILE *maps = fopen("/proc/self/maps", "r");
+    while (fscanf(maps, "%lx-%lx %4s%*[^\n]", &from, &to, mode) == 3 && (at < from || at >= to)) {}
+    return mode[1] == 'w';
+}
+int data = 1;
+int *const table[] = {&data};
+__thread int per_thread = 1;
+int main(void) {
+    ElfW(Dyn) *tag = _DYNAMIC;
+    while (tag->d_tag != DT_PLTGOT) tag++;
+    return is_writable((void *)tag->d_un.d_ptr) + is_writable(table) + is_writable(__init_array_start) + is_writable(_DYNAMIC)
+        + !is_writable(&data) + !per_thread;
+}"#;
+
+fn hardened(t: &Bench) {
+    far_apart(t);
+    t.host("protected.c", PROTECTED);
+    let link = "g++ $FUSE_LD -Wl,-z,relro,-z,now protected.o far.o seven.o";
+    is_mended(t, &format!("{link} pad.o $CUDART"), "app");
+    t.ok("./app");
+    t.loses_nothing("app", &format!("{link} $CUDART"));
+
+    let advice = t.ok(&format!("cudald --dry-run {link} pad.o $CUDART -o app")).stdout;
+    let fix: Vec<_> = advice.lines().find(|line| line.contains("save `")).unwrap().split('`').collect();
+    t.write("fatbins-last.ld", fix[1]);
+    t.ok(&format!("{link} pad.o $CUDART {} -o lasting; ./lasting; rm lasting", fix[3]));
 }
 
 fn overflow_beside_a_script(t: &Bench) {

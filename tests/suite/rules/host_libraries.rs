@@ -3,7 +3,12 @@
 use crate::harness::{Bench, Test, mock, tests};
 
 pub fn tests() -> Vec<Test> {
-    tests![driver_needs_absent_libraries, linker_that_misses_the_system, older_cxx_runtime_first]
+    tests![
+        driver_needs_absent_libraries,
+        linker_that_misses_the_system,
+        older_cxx_runtime_first,
+        scripts_of_another_sysroot
+    ]
 }
 
 fn driver_needs_absent_libraries(t: &Bench) {
@@ -56,4 +61,25 @@ fn older_cxx_runtime_first(t: &Bench) {
     t.fails("cudald g++ main.o -Lold -Wl,-rpath,old $CUDART -o app").says("the run path would load an older one");
     t.host("plain.cpp", &format!("{calls} int main() {{ return cudaRuntimeGetVersion(&version); }}"));
     t.leaves_alone("g++ plain.o -Lold $CUDART -o app", "app");
+}
+
+fn scripts_of_another_sysroot(t: &Bench) {
+    mock::runtime(t, "cuda", 12);
+    mock::shared(t, "root/lib64/libpthread.so.77", "old=1", "");
+    mock::shared(t, "root/usr/lib64/librt.so.77", "old=1", "");
+    t.write("root/usr/lib64/libpthread.so", "GROUP ( /lib64/libpthread.so.77 )");
+    mock::object(t, "main", "main=cudaFree");
+    let link = |libraries: &str| format!("gcc -Wl,--no-as-needed main.o cuda/lib/libcudart_static.a {libraries}");
+    for libraries in ["-Lroot/usr/lib64 -lpthread -lrt", "root/usr/lib64/libpthread.so root/usr/lib64/librt.so"] {
+        let broken = format!("{} -o app", link(libraries));
+        t.fails(&broken).says("/lib64/libpthread.so.77");
+        t.ok(&format!("cudald {broken}")).applies("host-libraries").says("took -lpthread, -lrt from the system");
+        assert_eq!(t.ok("./app").stdout, "2");
+        t.loses_nothing("app", &link("-lpthread -lrt"));
+    }
+    mock::shared(t, "root/lib64/libc.so.6", "old=1", "");
+    let crashing = link("root/usr/lib64/libpthread.so -Wl,-rpath,$PWD/root/lib64");
+    t.fails(&format!("cudald {crashing} -o app")).applies("").says("that sysroot's C library");
+    mock::object(t, "main", "main=1");
+    t.fails("cudald gcc main.o root/usr/lib64/libpthread.so -o app").does_not_say("cudald: ");
 }

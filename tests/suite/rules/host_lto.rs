@@ -6,6 +6,8 @@ use crate::harness::{Bench, Test, full_only, on_each_linker, tests};
 pub fn tests() -> Vec<Test> {
     let mut all = tests![
         modules_of_a_later_clang: "clang++-14 clang-22 ld.lld-22 full",
+        sanitizer_of_the_link: "full",
+        control_flow_integrity: "clang++-14 ld.lld full",
         whole_programs: "clang++-14 ld.lld full",
     ];
     all.extend(full_only(on_each_linker("host_lto", host_lto)));
@@ -30,6 +32,29 @@ fn host_lto(t: &Bench) {
     t.fails(link);
     t.ok(&format!("cudald {link}")).applies("host-lto");
     assert!(t.load("app").whole_program_kernels.contains("seven"));
+}
+
+/// gcc instruments an `-flto` object only when it is linked.
+fn sanitizer_of_the_link(t: &Bench) {
+    let source = "#include <stdlib.h>\n__global__ void kernel() {}\n\
+                  int main(int count, char **) { volatile char *p = (char *)malloc(count); p[count] = 1; return 0; }";
+    t.nvcc_text("overflow", source, "-dc -arch=sm_80 -Xcompiler -flto,-ffat-lto-objects,-fsanitize=address,-O1");
+    let link = "g++ -flto=auto -fwhole-program -fsanitize=address overflow.o";
+    t.ok(&format!("cudald {link} $CUDART -o app")).applies("host-lto device-link");
+    t.fails("./app").says("heap-buffer-overflow");
+    t.loses_nothing(
+        "app",
+        &format!("nvcc -dlink -arch=sm_80 -L$CUDA_LIB overflow.o -o dlink.o; {link} dlink.o $CUDART"),
+    );
+}
+
+/// Compiled alone, the object would lose its checks.
+fn control_flow_integrity(t: &Bench) {
+    let source = "__global__ void kernel() {}\nint (*volatile next)();\nint main() { return next ? next() : 0; }";
+    let flags = "-flto,-fsanitize=cfi-icall,-fno-sanitize-ignorelist";
+    t.nvcc_text("checked", source, &format!("-dc -arch=sm_80 -ccbin clang++-14 -Xcompiler {flags}"));
+    let run = t.fails(&format!("cudald clang++-14 -fuse-ld=lld {} checked.o $CUDART -o app", flags.replace(',', " ")));
+    run.applies("").says("takes part in -fsanitize=cfi");
 }
 
 fn bitcode_from_nvcc(t: &Bench, names: &str, flags: &str) {

@@ -3,7 +3,7 @@
 use crate::harness::{Bench, Test, on_each_linker, tests};
 
 pub fn tests() -> Vec<Test> {
-    let mut all = tests![weak_definitions_that_are_meant_to_win];
+    let mut all = tests![weak_definitions_that_are_meant_to_win, files_that_cannot_be_copied];
     all.extend(on_each_linker("weak_fallbacks", weak_fallbacks));
     all
 }
@@ -43,12 +43,26 @@ fn weak_fallbacks(t: &Bench) {
     assert_eq!(t.ok("./app").stdout, "0");
 }
 
+fn files_that_cannot_be_copied(t: &Bench) {
+    weak_definition(t, "return 34;");
+    t.ok("ar rcs libfat.a weak.o; ar rcsT libthin.a weak.o; echo 'INPUT(libfat.a)' > libscript.so");
+    t.ok("echo \"INPUT($CUDA_LIB/libcudart_static.a -ldl -lrt -lpthread)\" > libruntime.so");
+    for inputs in ["libthin.a $CUDART", "libscript.so $CUDART", "libfat.a libruntime.so"] {
+        let link = format!("g++ main.o {inputs} -o app");
+        assert_eq!(t.ok(&format!("{link}; ./app")).stdout, "34");
+        t.ok(&format!("cudald {link}")).applies("weak-runtime");
+        assert_eq!(t.ok("./app").stdout, "0");
+    }
+}
+
 fn weak_definitions_that_are_meant_to_win(t: &Bench) {
-    for body in ["return 0;", "*version = atoi(\"1\"); return 34;"] {
+    for body in ["return 0;", "return 2;", "*version = atoi(\"1\"); return 34;"] {
         weak_definition(t, body);
         t.ok("rm -f libmock.a; ar rcs libmock.a weak.o");
         t.leaves_alone("g++ main.o libmock.a $CUDART -o app", "app");
     }
     weak_definition(t, "return 34;");
     t.leaves_alone("g++ main.o weak.o -o app", "app");
+    t.host("mock.c", "__attribute__((weak)) int cudaRuntimeGetVersion(int *version) { return 34; }");
+    t.leaves_alone("g++ main.o mock.o $CUDART -o app", "app");
 }

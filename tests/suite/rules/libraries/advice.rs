@@ -1,7 +1,9 @@
 //! The lasting fixes of the library rules, applied as printed. The build must then need no rewrite.
 
 use crate::harness::checks::{prints, run_path};
+use crate::harness::traits::losses;
 use crate::harness::{Bench, Run, Test, mock, test, tests};
+use cudald::testing::Trait;
 use std::collections::BTreeMap;
 
 pub fn tests() -> Vec<Test> {
@@ -43,7 +45,13 @@ const FAULTS: &[Fault] = &[
     fault("dependency", "vendor", "@/vendor/libvendor.so -Wl,-rpath,@/vendor", "library-path", 1),
     fault("renamed", "nvtxMarkA", "-lnvToolsExt -lcublas_device", "library-path", 9),
     fault("old_driver", "cuNew", "-L@/old -lcuda", "driver-stub", 2),
-    fault("stub", "cuInit", "@/linked/stubs/libcuda.so -Wl,-rpath,@/linked/stubs", "driver-stub", 1),
+    fault(
+        "stub",
+        "cuInit",
+        "@/linked/stubs/libcuda.so -Wl,--disable-new-dtags -Wl,-rpath,@/linked/stubs",
+        "driver-stub",
+        1,
+    ),
     // These two use a library of the project, of the same name with `_lib`, which calls cudaMalloc.
     fault("archive", "work", "", "missing-library", 1),
     fault("shared", "work", "", "missing-library", 1),
@@ -200,7 +208,7 @@ fn fixes(text: &str, system: &str) -> Vec<(String, String, String)> {
 /// A compiler for all three systems: it saves the dry run of each link, and then links through cudald.
 /// The project's shared library is left as it is, so that only the program's link can tell of it.
 const COMPILER: &str = r#"#!/bin/bash
-export CUDALD_TOOLKIT=@/cuda CUDALD_LOG=@/log
+export LD_LIBRARY_PATH=@/driver CUDALD_TOOLKIT=@/cuda CUDALD_LOG=@/log
 case "$* $(cat -- "${1#@}" 2>/dev/null)" in *" -c "* | *-shared*) exec /usr/bin/gcc "$@" ;; esac
 CUDALD --dry-run /usr/bin/gcc "$@" >"$(mktemp @/dry/XXXXXX)" 2>/dev/null
 exec CUDALD /usr/bin/gcc "$@"
@@ -244,14 +252,23 @@ fn follows_advice(t: &Bench, system: System) {
         let is_told = advice.iter().any(|(output, rule, _)| output == fault.name && rule == fault.rule);
         assert!(is_told, "{} should get {}: {advice:#?}", fault.name, fault.rule);
     }
+    let dir = [(System::Make, "."), (System::Cmake, "out"), (System::Bazel, "bazel-bin")];
+    let dir = format!("project/{}", dir.iter().find(|(known, _)| *known == system).unwrap().1);
+    let output = |fault: &Fault| t.read(format!("{dir}/{}", fault.name));
+    let repaired: Vec<_> = FAULTS.iter().map(output).collect();
     advice.iter().for_each(|(output, _, fix)| project.apply(output, fix));
     project.write(t);
     build(t, system).does_not_say("cudald: ");
     assert!(!t.path("log").exists());
 
-    let dir = [(System::Make, "."), (System::Cmake, "out"), (System::Bazel, "bazel-bin")];
-    let dir = format!("project/{}", dir.iter().find(|(known, _)| *known == system).unwrap().1);
-    for fault in FAULTS {
+    for (fault, repaired) in FAULTS.iter().zip(repaired) {
+        // The fix for a shared library's need goes into that library, and CMake orders a run path by itself.
+        let excused: &[Trait] = match (fault.name, system) {
+            ("shared", _) => &[Trait::Libraries, Trait::RunPath],
+            (_, System::Cmake) => &[Trait::RunPath],
+            _ => &[],
+        };
+        assert_eq!(losses(&repaired, &output(fault), excused), [], "the fix for {}", fault.name);
         t.ok(&format!("ln -sf {dir}/{} app", fault.name));
         prints(t, fault.value);
         assert!(!run_path(t, "app").contains("stubs") || fault.name == "old_driver" && system == System::Cmake);
