@@ -28,6 +28,9 @@ const OPTIONS: &str = "-Wl,-z,relro,-z,now -Wl,-z,relro,-z,now -Wl,-z,norelro -W
     -Wl,--gc-sections -Wl,--gc-sections -Wl,-Bsymbolic -Wl,-E -Wl,-s -Wl,-z,defs -Wl,-z,nodelete -Wl,--exclude-libs,ALL \
     -Wl,-z,max-page-size=65536 -Wl,--disable-new-dtags -Wl,--enable-new-dtags -Wl,--build-id version-script";
 
+/// With these faults cudald finds a library itself, and so must see to the run path too.
+const HIDES_LIBRARY_DIR: &str = "no-runtime no-libraries no-search-path";
+
 /// Words that `recipe` gives a meaning. Any of them may be left out, which is how a case is cut down.
 #[derive(Clone)]
 pub struct Case(Vec<String>);
@@ -57,8 +60,35 @@ impl Case {
         self.words().any(|own| words.split(' ').any(|word| own.split('=').next() == Some(word)))
     }
 
-    pub fn smaller(&self) -> Vec<Self> {
-        (0..self.0.len()).map(|at| Self([&self.0[..at], &self.0[at + 1..]].concat())).collect()
+    /// The case without each word in turn, unless that leaves a fault that cudald is not meant to mend.
+    pub fn smaller(&self, linker: &str, is_x86: bool) -> Vec<Self> {
+        let is_fair = |case: &Self| {
+            case.faults(linker, is_x86).iter().all(|&(is_possible, words)| is_possible || !case.has(words))
+                && (case.has(HIDES_LIBRARY_DIR) || !case.has("no-run-path"))
+        };
+        (0..self.0.len()).map(|at| Self([&self.0[..at], &self.0[at + 1..]].concat())).filter(is_fair).collect()
+    }
+
+    /// Each kind of fault, and whether this link can have it. A repeated word is more likely.
+    fn faults(&self, linker: &str, is_x86: bool) -> [(bool, &'static str); 10] {
+        let has = |words| self.has(words);
+        let reads_in_order = matches!(linker, "bfd" | "gold");
+        // The pinned toolkit has the real libraries, which do not print what registers.
+        let has_mocks = !has("CUDALD_TOOLKIT");
+        let drops_early_library =
+            reads_in_order && has("static-libraries") || linker == "bfd" && has("-Wl,--as-needed");
+        [
+            (has("pair single"), "no-device-link no-device-link no-device-link"),
+            (has("pair") && has("single"), "no-device-link-for-pair no-device-link-for-single"),
+            (has("pair single") && !has("device-lto"), "device-link-for-75"),
+            (has("pair") && !has("single"), "device-link-with-single"),
+            (has("pair single") && has("-shared") && is_x86, "device-link-without-pic"),
+            (has("pair") && has("archive") && reads_in_order, "device-link-last"),
+            (has_mocks, "no-runtime no-runtime no-search-path"),
+            (has_mocks && has("blas"), "no-blas no-libraries"),
+            (has_mocks && has("blas") && has("static-libraries"), "no-companion"),
+            (drops_early_library, "libraries-first libraries-first"),
+        ]
     }
 }
 
@@ -118,33 +148,15 @@ impl Generator {
     }
 
     fn faults(&mut self, linker: &str, is_x86: bool) {
-        let has = |words| self.case.has(words);
-        let reads_in_order = matches!(linker, "bfd" | "gold");
-        // The pinned toolkit has the real libraries, which do not print what registers.
-        let has_mocks = !has("CUDALD_TOOLKIT");
-        let drops_early_library =
-            reads_in_order && has("static-libraries") || linker == "bfd" && has("-Wl,--as-needed");
-        let faults = [
-            (has("pair single"), "no-device-link no-device-link no-device-link"),
-            (has("pair") && has("single"), "no-device-link-for-pair no-device-link-for-single"),
-            (has("pair single") && !has("device-lto"), "device-link-for-75"),
-            (has("pair") && !has("single"), "device-link-with-single"),
-            (has("pair single") && has("-shared") && is_x86, "device-link-without-pic"),
-            (has("pair") && has("archive") && reads_in_order, "device-link-last"),
-            (has_mocks, "no-runtime no-runtime no-search-path"),
-            (has_mocks && has("blas"), "no-blas no-libraries"),
-            (has_mocks && has("blas") && has("static-libraries"), "no-companion"),
-            (drops_early_library, "libraries-first libraries-first"),
-        ];
-        let mut possible =
-            String::from_iter(faults.iter().filter(|fault| fault.0).map(|fault| format!("{} ", fault.1)));
+        let faults = self.case.faults(linker, is_x86);
+        let mut possible = Vec::from_iter(faults.iter().filter(|fault| fault.0).map(|fault| fault.1)).join(" ");
         if possible.is_empty() {
             self.maybe(100, "pair");
             possible = "no-device-link".into();
         }
         self.maybe(100, &possible);
         self.maybe(35, &possible);
-        if self.case.has("no-runtime no-libraries no-search-path") {
+        if self.case.has(HIDES_LIBRARY_DIR) {
             self.maybe(50, "no-run-path");
         }
     }

@@ -41,7 +41,7 @@ fn links(t: &Bench, prefix: &str, turn: u64) {
     let count = if is_quick() || prefix == CROSS { 5 } else { SEEDS_FOR_ALL_PAIRS.div_ceil(LINKERS.len() as u64) };
     let generate = |seed| Case::new(seed * LINKERS.len() as u64 + turn, &t.linker, prefix != CROSS);
     let judge = |t: &Bench, case: &Case| judge(&Recipe::new(t, prefix, case), "cudald");
-    search(t, ("CUDALD_TEST_BROKEN_LINKS", count), generate, Case::smaller, judge);
+    search(t, ("CUDALD_TEST_BROKEN_LINKS", count), generate, |case| case.smaller(&t.linker, prefix != CROSS), judge);
 }
 
 fn every_setting_is_varied(_: &Bench) {
@@ -166,7 +166,8 @@ fn judge(recipe: &Recipe, cudald: &str) -> Verdict {
     let Some(healthy) = link(recipe, &healthy_line, &[]).output else { return Verdict::Unhealthy("does not link") };
     let Ok(kernels) = load(recipe) else { return Verdict::Unhealthy("does not load") };
     let plain = link(recipe, &broken_line, &[]);
-    if fault_of(recipe, &plain, &healthy, &kernels).is_ok() {
+    let has_all_code = |output: &Vec<u8>| losses(&healthy, output, &[]).iter().all(|loss| loss.kind != Trait::Kernels);
+    if plain.output.as_ref().is_some_and(has_all_code) && load(recipe).as_ref() == Ok(&kernels) {
         return Verdict::Unhealthy("is not broken");
     }
 
