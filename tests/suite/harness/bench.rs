@@ -144,10 +144,16 @@ impl Bench {
     /// Shows that cudald neither speaks nor changes a byte when `link` makes `output`.
     #[track_caller]
     pub fn leaves_alone(&self, link: &str, output: &str) {
+        self.leaves_alone_with("", link, output);
+    }
+
+    /// As [`Self::leaves_alone`], with `settings` before cudald's name.
+    #[track_caller]
+    pub fn leaves_alone_with(&self, settings: &str, link: &str, output: &str) {
         let plain = self.ok(link);
         let expected = self.read(output);
         fs::remove_file(self.path(output)).unwrap();
-        let run = self.ok(&format!("cudald {link}"));
+        let run = self.ok(&format!("{settings} cudald {link}"));
         run.check(
             run.log.is_empty() && run.stderr == plain.stderr && run.stdout == plain.stdout,
             "cudald should be silent",

@@ -5,10 +5,14 @@ use super::{Bench, Run};
 /// Finds the mock toolkit at link time and at load.
 pub const MOCK_DIRS: &str = "-Lcuda/lib -Wl,-rpath,$PWD/cuda/lib";
 
-/// Runs `cudald ARGS`. A test that has a toolkit in `cuda` sees no other.
+/// A test that has a toolkit in `cuda` sees no other.
+fn pin(t: &Bench) -> &'static str {
+    if t.path("cuda").exists() { "CUDALD_TOOLKIT=$PWD/cuda" } else { "" }
+}
+
+/// Runs `cudald ARGS`.
 pub fn cudald(t: &Bench, args: &str) -> Run {
-    let pin = if t.path("cuda").exists() { "CUDALD_TOOLKIT=$PWD/cuda" } else { "" };
-    t.sh(&format!("{pin} cudald {args}"))
+    t.sh(&format!("{} cudald {args}", pin(t)))
 }
 
 /// cudald makes `link` succeed, reports each rewrite, and has nothing to add to its own line.
@@ -37,15 +41,10 @@ pub fn cures(t: &Bench, link: &str, error: &str) -> Run {
     mends(t, link)
 }
 
-/// cudald neither speaks nor changes a byte when `link` makes `output`.
+/// As [`Bench::leaves_alone`], with the mock toolkit if the test has one.
 #[track_caller]
 pub fn leaves_alone(t: &Bench, link: &str, output: &str) {
-    let plain = t.ok(link);
-    let expected = t.read(output);
-    std::fs::remove_file(t.path(output)).unwrap();
-    let run = cudald(t, link);
-    run.check(run.code == Some(0) && run.log.is_empty() && run.stderr == plain.stderr, "cudald should be silent");
-    run.check(t.read(output) == expected, "the output should be the same");
+    t.leaves_alone_with(pin(t), link, output);
 }
 
 /// `link` fails, and cudald has no part in it.

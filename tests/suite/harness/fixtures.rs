@@ -1,13 +1,9 @@
 //! Compiled inputs. Each is made once, and kept in cargo's `target/tmp` from run to run.
 
+use super::example::text_of;
 use super::{Bench, project_dir};
 use std::fs;
 use std::path::{Path, PathBuf};
-
-/// The text of a file of this repository.
-fn text_of(file: &str) -> String {
-    fs::read_to_string(project_dir().join(file)).unwrap()
-}
 
 impl Bench {
     /// A directory in which `script` has run beside `sources`, which are names with their text.

@@ -70,7 +70,7 @@ impl Case {
     }
 
     /// Each kind of fault, and whether this link can have it. A repeated word is more likely.
-    fn faults(&self, linker: &str, is_x86: bool) -> [(bool, &'static str); 10] {
+    fn faults(&self, linker: &str, is_x86: bool) -> [(bool, &'static str); 11] {
         let has = |words| self.has(words);
         let reads_in_order = matches!(linker, "bfd" | "gold");
         // The pinned toolkit has the real libraries, which do not print what registers.
@@ -81,6 +81,7 @@ impl Case {
             (has("pair single"), "no-device-link no-device-link no-device-link"),
             (has("pair") && has("single"), "no-device-link-for-pair no-device-link-for-single"),
             (has("pair single") && !has("device-lto"), "device-link-for-75"),
+            (has("single") && !has("device-lto"), "stale-device-link"),
             (has("pair") && !has("single"), "device-link-with-single"),
             (has("pair single") && has("-shared") && is_x86, "device-link-without-pic"),
             (has("pair") && has("archive") && reads_in_order, "device-link-last"),

@@ -135,6 +135,9 @@ fn is_expected(case: &Case, loss: &Loss) -> bool {
 /// What is wrong with `linked`, which is the last output, against the healthy one and its kernels.
 fn fault_of(recipe: &Recipe, linked: &Linked, healthy: &[u8], kernels: &[String]) -> Result<(), String> {
     let output = linked.output.as_ref().ok_or("it fails")?;
+    if recipe.is_stale(output) {
+        return Err("it runs the old code".into());
+    }
     keeps_all(recipe.case, healthy, output).map_err(|lost| format!("against the healthy link it loses {lost}"))?;
     let registered = load(recipe)?;
     if registered == kernels { Ok(()) } else { Err(format!("it registers {registered:?}, not {kernels:?}")) }
@@ -166,7 +169,9 @@ fn judge(recipe: &Recipe, cudald: &str) -> Verdict {
     let Some(healthy) = link(recipe, &healthy_line, &[]).output else { return Verdict::Unhealthy("does not link") };
     let Ok(kernels) = load(recipe) else { return Verdict::Unhealthy("does not load") };
     let plain = link(recipe, &broken_line, &[]);
-    let has_all_code = |output: &Vec<u8>| losses(&healthy, output, &[]).iter().all(|loss| loss.kind != Trait::Kernels);
+    let has_all_code = |output: &Vec<u8>| {
+        !recipe.is_stale(output) && losses(&healthy, output, &[]).iter().all(|loss| loss.kind != Trait::Kernels)
+    };
     if plain.output.as_ref().is_some_and(has_all_code) && load(recipe).as_ref() == Ok(&kernels) {
         return Verdict::Unhealthy("is not broken");
     }

@@ -46,6 +46,9 @@ const MODULE_FLAGS: &str = "-fPIC -ffunction-sections -fno-exceptions -fno-threa
 /// A module's name in `pool::MODULES`, and nvcc's options for its device code.
 pub type Module = (&'static str, String);
 
+/// Among a module's options, this asks for an earlier version, whose kernel computes another value.
+pub const OLDER: &str = " -DOLDER";
+
 pub struct Parts<'a> {
     pub t: &'a Bench,
     /// Starts the name of each compiler.
@@ -85,7 +88,8 @@ impl Parts<'_> {
         // A module's id comes from this path, so all its forms have the same.
         let nvcc =
             format!("nvcc -ccbin {prefix}g++ -Xcudafe --orig_src_path_name=/{name}.cu -Xcompiler -fno-exceptions");
-        let source = self.made("host.ii", &MODULES, &format!("{nvcc} {code} -cuda {name}.cu -o host.ii"));
+        let edit = if code.contains(OLDER) { "sed -i 's/VALUE /VALUE 1 + /' ?.cu; " } else { "" };
+        let source = self.made("host.ii", &MODULES, &format!("{edit}{nvcc} {code} -cuda {name}.cu -o host.ii"));
         let script = format!("{prefix}g++ -w {MODULE_FLAGS} {hardening} {flags} -c '{source}' -o {name}.o");
         self.made(&format!("{name}.o"), &[], &script)
     }

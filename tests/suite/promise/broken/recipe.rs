@@ -5,8 +5,12 @@
 //! device link each, for every architecture that it can have.
 
 use super::case::Case;
-use super::parts::{Module, Parts};
+use super::parts::{Module, OLDER, Parts};
 use crate::harness::Bench;
+use object::{Object, ObjectSection};
+
+/// The stale device link, in the working directory.
+const STALE: &str = "stale.o";
 
 pub struct Recipe<'a> {
     pub case: &'a Case,
@@ -80,10 +84,30 @@ impl<'a> Recipe<'a> {
             if fault("device-link-with-single") && !self.case.has("single") {
                 modules.extend(self.modules("single", "sm").0);
             }
+            let is_stale = group == "single" && fault("stale-device-link");
+            if is_stale {
+                modules[0].1 += OLDER;
+            }
             let code = gencode("sm", if fault("device-link-for-75") { "75" } else { archs });
-            self.parts.device_link(&modules, &code, if fault("device-link-without-pic") { "-fno-pic" } else { "" })
+            let flags = if fault("device-link-without-pic") { "-fno-pic" } else { "" };
+            let made = self.parts.device_link(&modules, &code, flags);
+            if !is_stale {
+                return made;
+            }
+            self.parts.t.ok(&format!("cp '{made}' {STALE}; touch -d 2001-01-01 {STALE}"));
+            STALE.to_owned()
         };
         kept.map(link).collect()
+    }
+
+    /// Whether `output` holds the code of the broken line's stale device link.
+    pub fn is_stale(&self, output: &[u8]) -> bool {
+        if !self.case.has("stale-device-link") || self.case.has("no-device-link no-device-link-for-single") {
+            return false;
+        }
+        let stale = self.parts.t.read(STALE);
+        let code = object::File::parse(&*stale).unwrap().section_by_name(".nv_fatbin").unwrap().data().unwrap();
+        memchr::memmem::find(output, code).is_some()
     }
 
     fn cuda_libraries(&self, fault: &impl Fn(&str) -> bool) -> Vec<String> {
