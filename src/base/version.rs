@@ -58,6 +58,20 @@ impl Version {
         arch.number >= self.oldest_arch().number && !(self.major >= 13 && arch.number == 101)
     }
 
+    /// As [`Self::links`], and it is not older than `arch`.
+    pub(crate) fn knows(self, arch: Arch) -> bool {
+        let (major, minor) = match arch.number {
+            ..=80 => (11, 0),
+            86 => (11, 1),
+            87 => (11, 4),
+            89 | 90 => (11, 8),
+            100 | 101 | 120 => (12, 8),
+            103 | 121 => (12, 9),
+            _ => (13, 0),
+        };
+        self.links(arch) && self >= Self::new(major, minor)
+    }
+
     /// What nvcc targets when it is given no `-arch`.
     pub fn default_arch(self) -> Arch {
         match self.major {

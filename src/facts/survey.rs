@@ -1,18 +1,18 @@
 //! The device code of a link: its modules, its device links, and those of its libraries.
 
 use super::Context;
-use crate::base::Version;
-use crate::base::text::path;
-use crate::cmdline::LdOption;
+use crate::base::{Arch, Version};
 use crate::device::Module;
-use crate::device::fatbin::Fatbin;
+use crate::device::fatbin::{Fatbin, Kind};
 use crate::device::libraries::{self, REGISTER_PREFIX, WRAPPER_PREFIX};
-use crate::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS, device_linked_fatbins, fatbins_in};
+use crate::device::module::{LINKED_CODE, MODULE_CODE, MODULE_IDS, device_linked_fatbins, fatbins_in, module_ids};
+use crate::device::objects::{self, properties};
 use crate::device::registration::{self, Ids, LinkedFile};
 use crate::formats::{Contents, Elf, Source};
 use crate::resolve::{InputFile, Resolution};
 use foldhash::HashMap;
 use std::cell::OnceCell;
+use std::ffi::OsString;
 
 /// An object that holds the result of a device link.
 #[derive(Clone)]
@@ -22,6 +22,28 @@ pub(crate) struct DeviceLink<'a> {
     /// Those of `covers` whose registration functions shared libraries can reach.
     pub exports: Ids<'a>,
     pub fatbins: Vec<Fatbin<'a>>,
+}
+
+impl DeviceLink<'_> {
+    /// Whether this link's plan has added it. A copy of the user's archive may hold one of theirs.
+    pub(crate) fn is_added(&self) -> bool {
+        self.unit.source.file.is_artifact() && self.unit.source.member.is_none()
+    }
+
+    /// The architectures that it has, or will have once it is made.
+    pub(crate) fn targets(&self) -> Vec<Arch> {
+        let made = || self.fatbins.iter().flat_map(Fatbin::sass_archs).collect();
+        objects::planned_targets(self.unit.elf).unwrap_or_else(made)
+    }
+
+    /// Whether `gpu` loads its machine code. If not, the driver links the modules by itself.
+    pub(crate) fn has_cubin_for(&self, gpu: Arch) -> bool {
+        let has_it = |fatbin: &Fatbin| fatbin.images.iter().any(|it| it.kind == Kind::Sass && it.runs_on(gpu));
+        match self.fatbins.is_empty() {
+            true => self.targets().iter().any(|target| target.runs_on(gpu, false)),
+            false => self.fatbins.iter().all(has_it),
+        }
+    }
 }
 
 /// See the module's description.
@@ -46,9 +68,11 @@ impl<'a> Survey<'a> {
                 Ok(modules) => survey.modules.extend(modules),
                 Err(error) => survey.damage.push(error.to_string()),
             }
-            let functions = unit.elf.symbols().filter(|symbol| symbol.is_defined());
+            // A registration function without its record is the user's own.
+            let covered = Ids::from_iter(module_ids(unit.elf).1);
+            let functions = unit.elf.symbols().filter(|symbol| !covered.is_empty() && symbol.is_defined());
             let functions = functions.filter_map(|it| Some((it.name.strip_prefix(REGISTER_PREFIX)?, it)));
-            let functions: Vec<_> = functions.collect();
+            let functions: Vec<_> = functions.filter(|(id, _)| covered.contains(id)).collect();
             let visible = functions.iter().filter(|(_, symbol)| !symbol.is_hidden());
             if !functions.is_empty() {
                 survey.links.push(DeviceLink {
@@ -70,6 +94,11 @@ impl<'a> Survey<'a> {
     /// The first module of the output with this id.
     pub(crate) fn module(&self, id: &[u8]) -> Option<&Module<'a>> {
         self.by_id.get(id).map(|&index| &self.modules[index])
+    }
+
+    /// The modules of the output that `link` covers.
+    pub(crate) fn modules_of(&self, link: &DeviceLink) -> Vec<&Module<'a>> {
+        link.covers.iter().filter_map(|id| self.module(id)).collect()
     }
 
     /// The output's part in registration.
@@ -107,13 +136,15 @@ pub(crate) fn is_defined_in_output(link: &Resolution, name: &[u8]) -> bool {
 }
 
 impl Context<'_, '_> {
-    /// Whether other files can see the symbols of an object that cudald adds. A version script may hide them.
-    pub(crate) fn exports_new_symbols(&self) -> bool {
-        let hides_nothing = |script: Vec<u8>| memchr::memmem::find(&script, b"local").is_none();
-        self.link
-            .line
-            .uses(&[LdOption::VersionScript])
-            .all(|word| self.machine.read(path(word.value)).is_some_and(hides_nothing))
+    /// The flag with which code that cudald adds keeps the output's GNU properties.
+    pub(crate) fn hardening(&self) -> Option<&'static str> {
+        properties::flag(self.link.target(), self.link.objects().map(|(_, unit)| unit.elf))
+    }
+
+    /// The command that compiles the code which cudald adds.
+    pub(crate) fn hardened_compiler(&self) -> anyhow::Result<Vec<OsString>> {
+        let compiler = self.machine.host_compiler(self.link.target())?;
+        Ok(compiler.into_iter().chain(self.hardening().map(OsString::from)).collect())
     }
 }
 

@@ -59,6 +59,13 @@ pub(crate) struct DeviceLinkFailure {
     pub output: Vec<String>,
 }
 
+impl DeviceLinkFailure {
+    /// Whether it was a device link of exactly `modules`.
+    pub(crate) fn is_of(&self, modules: &[Module]) -> bool {
+        self.modules.iter().eq(modules.iter().map(|module| module.id))
+    }
+}
+
 /// All that nvcc needs to do a device link of cudald's own, in the artifact's directory.
 pub(crate) struct NvccCall<'a> {
     pub staging: Vec<Step<'a>>,
@@ -87,7 +94,7 @@ impl<'a> DeviceJob<'a> {
         };
         let ids = self.modules.iter().map(|module| module.id).chain(self.runtime_module);
         let claims = if let Origin::Injected(recipe) = &self.origin { &recipe.claims[..] } else { &[] };
-        objects::claimable_outline(self.target.machine(), ids.map(|id| (id, is_hidden(id))), claims)
+        objects::device_link_outline(self.target.machine(), &self.targets, ids.map(|id| (id, is_hidden(id))), claims)
     }
 }
 

@@ -4,6 +4,7 @@
 //! nvcc passes names through a shell, and CUDA 13 writes its search paths into the cubin.
 
 use super::{DeviceJob, Step};
+use crate::base::Arch;
 use crate::base::text::base_name;
 use crate::device::claims;
 use crate::device::symbols::Names;
@@ -18,6 +19,9 @@ pub(crate) const TOOLKIT: &str = "cuda";
 /// The directory that holds a link to libcudadevrt.a.
 pub(crate) const DEVICE_RUNTIME: &str = "devrt";
 
+/// Without it nvlink drops the kernels that only plain C++ launches.
+pub(crate) const KEEP_KERNELS: &str = "-Xnvlink=--ignore-host-info";
+
 /// The header that makes the registration stub heed claims.
 const CLAIMS: &str = "claims.h";
 
@@ -29,14 +33,21 @@ pub(crate) struct Recipe<'a> {
     pub debug: bool,
     /// The libcudadevrt.a to offer. That slows each nvlink run, so it is set only where needed.
     pub device_runtime: Option<PathBuf>,
-    /// The modules that register from a shared library, and so need a visible function.
+    /// The modules whose registration functions other files may call.
     pub exported: Vec<&'a [u8]>,
     /// The claims by which a later device link may take its modules over. Only a shared library's has any.
     pub claims: Vec<String>,
     /// If set, nvlink may drop the kernels that no CUDA code launches, except for these.
     pub keep_only_launched: Option<Names>,
+    /// The flag that keeps the output's GNU properties.
+    pub hardening: Option<&'static str>,
     /// Further options for nvcc, from the user's own nvcc line.
     pub options: Vec<OsString>,
+}
+
+/// nvcc's option for the machine code of `target` alone.
+pub(crate) fn gencode(target: Arch) -> String {
+    format!("-gencode=arch=compute_{0},code=sm_{0}", target.short_name())
 }
 
 /// The name under which nvlink gets a job's module.
@@ -99,29 +110,25 @@ impl<'a> Recipe<'a> {
             None => job.toolkit.nvcc.clone(),
         };
         let mut args = vec![nvcc.into(), "-dlink".into(), "-ccbin".into(), host_compiler.into()];
-        for name in job.targets.iter().map(|target| target.short_name()) {
-            args.push(format!("-gencode=arch=compute_{name},code=sm_{name}").into());
-        }
-        args.extend(self.lto.then(|| "-dlto".into()));
-        args.extend(self.debug.then(|| "-G".into()));
-        args.push(format!("-Xcompiler={}", self.host_flags().join(",")).into());
-        args.extend(self.keep_only_launched.is_none().then(|| "-Xnvlink=--ignore-host-info".into()));
+        args.extend(job.targets.iter().map(|&target| gencode(target).into()));
+        args.extend(self.nvcc_options());
+        args.extend((!self.claims.is_empty()).then(|| format!("-Xcompiler=-include,{CLAIMS}").into()));
         args.push(match self.device_runtime {
             Some(_) => format!("-L{DEVICE_RUNTIME}").into(),
             None => "-cudadevrt=none".into(),
         });
-        args.extend_from_slice(&self.options);
         args.extend((0..job.modules.len()).map(|index| input_name(index).into()));
         args.extend(["-o".into(), OUTPUT.into()]);
         args
     }
 
-    /// The flags for the registration stub.
-    pub(crate) fn host_flags(&self) -> &'static [&'static str] {
-        match (self.exported.is_empty(), self.claims.is_empty()) {
-            (true, true) => &["-fPIC", "-fvisibility=hidden"],
-            (true, false) => &["-fPIC", "-fvisibility=hidden", "-include", CLAIMS],
-            (false, _) => &["-fPIC"],
-        }
+    /// The options that name neither an architecture nor a staged file. A lasting fix gives the same.
+    pub(crate) fn nvcc_options(&self) -> Vec<OsString> {
+        let hidden = self.exported.is_empty().then_some("-fvisibility=hidden");
+        let for_stub = [Some("-fPIC"), hidden, self.hardening].into_iter().flatten();
+        let keep_kernels = self.keep_only_launched.is_none().then_some(KEEP_KERNELS);
+        let flags = [self.lto.then_some("-dlto"), self.debug.then_some("-G"), keep_kernels].into_iter().flatten();
+        let own = for_stub.map(|flag| format!("-Xcompiler={flag}").into()).chain(flags.map(OsString::from));
+        own.chain(self.options.iter().cloned()).collect()
     }
 }

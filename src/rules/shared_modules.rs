@@ -51,12 +51,14 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
             routed.extend(ids);
         }
     }
-    if routed.is_empty() || !context.exports_new_symbols() {
+    if routed.is_empty() {
         return Ok(None);
     }
-    // Without a compiler there is no router, and the review warns.
-    let Ok(compiler) = context.machine.host_compiler(link.target()) else { return Ok(None) };
     let functions: Vec<_> = routed.iter().map(|id| router::function(id)).collect();
+    // Without these there is no router, and the review warns.
+    let (Ok(compiler), Some(export)) = (context.hardened_compiler(), Change::export(link, &functions)) else {
+        return Ok(None);
+    };
     let command =
         ["-xc", "-fPIC", "-O1", "-fno-stack-protector", "-c", "router.c", "-o", "router.o"].map(OsString::from);
     let steps = vec![
@@ -65,7 +67,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     ];
     let prediction = Some(objects::outline(link.target().machine(), &functions, &router::IMPORTS)?);
     let router = Artifact { prediction, ..Artifact::new("the router", "router.o", steps) };
-    let mut changes = vec![Change::add_objects(link, front(link), vec![router])];
+    let mut changes = vec![Change::add_objects(link, front(link), vec![router]), export];
     if link.definer(b"dlopen").is_none() {
         changes.push(Change::add_system_library(link, "dl", front(link)));
     }
@@ -151,7 +153,6 @@ mod tests {
             .file("liba.so", library("liba.so", ["_a", "_x"]))
             .file("libb.so", library("libb.so", ["_b", "_x"]))
             .file("libc1.so", library("libc1.so", ["_c", "_y"]))
-            .file("hide", "{ local: *; };")
     }
 
     #[test]
@@ -164,8 +165,8 @@ mod tests {
     }
 
     #[test]
-    fn warns_where_a_router_would_be_hidden() {
-        let line = "--version-script hide main.o liba.so libb.so";
+    fn warns_where_a_router_may_be_hidden() {
+        let line = "--version-script unreadable main.o liba.so libb.so";
         assert_eq!(machine().summary(repair, line), None);
         assert!(machine().reviewed(review, line).contains("link libb.so again"));
     }

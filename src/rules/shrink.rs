@@ -1,19 +1,20 @@
 //! `shrink`: `CUDALD_COMPRESS`, `CUDALD_ARCH` and `CUDALD_REMOVE`. It comes last, when it is settled
 //! which objects the link takes, and replaces each input that has device code by a smaller copy.
 
+use super::device_link::targets::choice::may_have_kernels;
 use super::{Proposal, Rule, Stage, certain};
 use crate::base::settings::Removal;
 use crate::base::text::{brief_list, list};
 use crate::base::{Arch, Diagnostic};
-use crate::device::fatbin::{Fatbin, Kind};
+use crate::device::fatbin::Fatbin;
 use crate::device::host::unused_variables;
+use crate::device::libraries;
 use crate::device::module::{LINKED_CODE, MODULE_CODE, fatbins_in, module_ids, unknown_code};
 use crate::device::shrink::{Policy, Role, Surroundings, linked_by_all, loaded_on};
 use crate::device::symbols::{DeviceSymbols, Names};
-use crate::device::{Module, libraries};
 use crate::facts::Context;
 use crate::facts::survey::DeviceLink;
-use crate::formats::File;
+use crate::formats::{File, Source};
 use crate::plan::{Artifact, Change, Finding, LastingFix, Repair, Shrinking};
 use crate::resolve::InputFile;
 use foldhash::{HashMap, HashSet};
@@ -22,27 +23,13 @@ use std::collections::BTreeMap;
 
 pub(super) const RULE: Rule = Rule { stage: Stage::Shrink, repair, review, ..Rule::named("shrink") };
 
-/// Of `targets`, the best for each listed GPU; where none suits, the GPU's own if every module serves it.
-pub(crate) fn targets_for(context: &Context, modules: &[Module], targets: Vec<Arch>) -> Vec<Arch> {
-    let gpus = if context.settings.enables(RULE.name) { &context.settings.gpus[..] } else { &[] };
-    let for_gpu = |&gpu: &Arch| {
-        let best = targets.iter().copied().filter(|target| target.runs_on(gpu, false)).max();
-        best.or_else(|| modules.iter().all(|module| module.serves(gpu)).then_some(gpu))
-    };
-    let mut chosen: Vec<_> = gpus.iter().filter_map(for_gpu).collect();
-    chosen.sort();
-    chosen.dedup();
-    // If no GPU is served, this rule names the file that lacks code.
-    if chosen.is_empty() { targets } else { chosen }
-}
-
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let (policy, link) = (Policy::of(context.settings), context.link);
     if policy == Policy::default() {
         return Ok(None);
     }
     let linked = linked_modules(context, &policy.gpus);
-    check_gpus(context, &policy.gpus, &linked)?;
+    check_gpus(context, &policy.gpus)?;
 
     // By the first input that is the file, since a line may name an archive twice.
     let first_mention = |file: &File| link.inputs.files.iter().position(|input| input.file.is(file));
@@ -162,40 +149,49 @@ fn is_planned_device_link(object: &InputFile) -> bool {
 /// The modules whose device link has machine code for every one of `gpus`. On any other GPU the
 /// driver links the relocatable code itself. So may a later link that claims a shared library's modules.
 fn linked_modules<'a>(context: &Context<'a, '_>, gpus: &[Arch]) -> HashSet<&'a [u8]> {
-    let survey = context.survey();
-    let complete = survey.links.iter().filter(|link| {
-        let has_cubin = |gpu: &Arch| link.fatbins.iter().all(|it| matches!(loaded_on(it, *gpu), Some((Kind::Sass, _))));
-        let will_have_cubin =
-            |gpu: &Arch| link.covers.iter().filter_map(|id| survey.module(id)).all(|it| it.serves(gpu.as_gpu()));
-        match link.fatbins.is_empty() {
-            _ if is_claimable(context, link) => false,
-            true => link.unit.source.file.is_artifact() && gpus.iter().all(will_have_cubin),
-            false => gpus.iter().all(has_cubin),
-        }
-    });
-    complete.filter(|_| !gpus.is_empty()).flat_map(|link| link.covers.iter().copied()).collect()
+    let is_complete = |link: &&DeviceLink| !gpus.is_empty() && gpus.iter().all(|&gpu| link.has_cubin_for(gpu));
+    let links = context.survey().links.iter().filter(|link| !is_claimable(context, link));
+    links.filter(is_complete).flat_map(|link| link.covers.iter().copied()).collect()
 }
 
 /// NVIDIA's libraries are exempt: each of their fatbins serves one GPU, and they choose among them.
-fn check_gpus(context: &Context, gpus: &[Arch], linked: &HashSet<&[u8]>) -> Result<(), Diagnostic> {
-    let has_kernels =
-        |fatbin: &Fatbin| fatbin.smallest_readable().is_none_or(|image| !DeviceSymbols::kernels_of(image).is_empty());
-    let objects = context.link.objects().map(|(_, object)| object);
-    for object in objects.filter(|object| libraries::of_file(object.source.file.name()).is_none()) {
-        let (held, covered) = module_ids(object.elf);
-        let relocatable = fatbins_in(object.elf, MODULE_CODE).filter(|_| !held.iter().all(|id| linked.contains(id)));
-        for fatbin in fatbins_in(object.elf, LINKED_CODE).filter(|_| covered.is_empty()).chain(relocatable) {
-            let lacking: Vec<_> = gpus.iter().filter(|&&gpu| loaded_on(&fatbin, gpu).is_none()).collect();
-            if !lacking.is_empty()
-                && !fatbin.images.is_empty()
-                && fatbin.unknown.is_none()
-                && (has_kernels(&fatbin) || !held.is_empty())
-            {
-                return Err(Diagnostic::error(format!("{} has no code for {}", object.source.label(), list(&lacking)))
-                    .detail(format!("it has {}", list(fatbin.images.iter().map(|image| image.name()))))
-                    .help("compile it for every GPU in CUDALD_ARCH, or list fewer")
-                    .refusal());
-            }
+fn check_gpus(context: &Context, gpus: &[Arch]) -> Result<(), Diagnostic> {
+    let check = |source: Source, fatbin: &Fatbin, does_without: &dyn Fn(Arch) -> bool| {
+        let is_exempt =
+            fatbin.images.is_empty() || fatbin.unknown.is_some() || libraries::of_file(source.file.name()).is_some();
+        let is_lacking = |&&gpu: &&Arch| !is_exempt && loaded_on(fatbin, gpu).is_none() && !does_without(gpu);
+        let lacking = list(gpus.iter().filter(is_lacking));
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        Err(Diagnostic::error(format!("{} has no code for {lacking}", source.label()))
+            .detail(format!("it has {}", list(fatbin.images.iter().map(|image| image.name()))))
+            .help("compile it for every GPU in CUDALD_ARCH, or list fewer")
+            .refusal())
+    };
+    let survey = context.survey();
+    let links = survey.links.iter().flat_map(|link| link.covers.iter().map(move |&id| (id, link)));
+    let links: HashMap<_, _> = links.collect();
+    survey.modules.iter().try_for_each(|module| {
+        let is_in_cubin = |gpu: Arch| match links.get(module.id) {
+            Some(link) => link.has_cubin_for(gpu) && (!link.is_added() || module.serves(gpu.as_gpu())),
+            // A later device link can make the code.
+            None => module.serves(gpu.as_gpu()),
+        };
+        // A module without kernels matters only to the others of its device link.
+        let is_spare = |gpu: Arch| {
+            let is_needed = |link: &&DeviceLink| {
+                !link.has_cubin_for(gpu) && survey.modules_of(link).into_iter().any(may_have_kernels)
+            };
+            module.is_empty() || !may_have_kernels(module) && !links.get(module.id).is_some_and(is_needed)
+        };
+        check(module.source, &module.fatbin, &|gpu| is_in_cubin(gpu) || is_spare(gpu))
+    })?;
+    for (_, object) in context.link.objects().filter(|(_, object)| module_ids(object.elf).1.is_empty()) {
+        for fatbin in fatbins_in(object.elf, LINKED_CODE) {
+            let has_no_kernel =
+                |_| fatbin.smallest_readable().is_some_and(|it| DeviceSymbols::kernels_of(it).is_empty());
+            check(object.source, &fatbin, &has_no_kernel)?;
         }
     }
     Ok(())
@@ -247,9 +243,7 @@ mod tests {
         let machine = FakeMachine::default()
             .file("a.o", code())
             .file("libcublas_static.a", crate::facts::fake::archive([("b.o", code())]));
-        let complaint = |line, gpus| {
-            machine.with_context(line, |context| check_gpus(context, &archs(gpus), &HashSet::default()).err())
-        };
+        let complaint = |line, gpus| machine.with_context(line, |context| check_gpus(context, &archs(gpus)).err());
         assert_eq!(complaint("a.o", "sm_75 sm_86").unwrap().message, "a.o has no code for sm_75");
         assert_eq!(complaint("a.o", "sm_86"), None);
         assert_eq!(complaint("--whole-archive libcublas_static.a", "sm_75"), None);

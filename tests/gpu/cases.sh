@@ -129,14 +129,6 @@ case_fault_wrong_architecture() {
   computes 42
 }
 
-case_fault_stale_device_link() {
-  dlink answer.o twice.o -o dlink.o
-  cp answer-edited.o answer.o
-  g++ main.o dlink.o answer.o twice.o -lcudart -o app
-  misbehaves 100
-  says "dlink.o is older than answer.o" cudald g++ main.o dlink.o answer.o twice.o -lcudart -o app
-}
-
 case_fault_module_in_program_and_library() {
   dlink parent.o -o library-dlink.o
   g++ -shared parent.o library-dlink.o -lcudadevrt -lcudart -o libparent.so

@@ -91,7 +91,7 @@ impl<'a> Image<'a> {
         self.serves_in(Version::OLDEST, target)
     }
 
-    pub(super) fn serves_in(&self, release: Version, target: Arch) -> bool {
+    pub(crate) fn serves_in(&self, release: Version, target: Arch) -> bool {
         self.kind != Kind::Tile && self.arch.serves_in(release, target, self.kind != Kind::Sass)
     }
 

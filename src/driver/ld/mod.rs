@@ -8,12 +8,13 @@ use crate::base::Diagnostic;
 use crate::base::settings::{Settings, WORK, variable};
 use crate::base::text::show;
 use crate::cmdline::LinkLine;
+use crate::device::traits::Trait;
 use crate::execute::{self, Builder};
 use crate::facts::{Context, Machine};
 use crate::formats::Store;
 use crate::host::Tool;
 use crate::host::scratch::Scratch;
-use crate::plan::change::Breach;
+use crate::plan::change::{Breach, forced_loss_of_properties};
 use crate::plan::{Observations, PassReason, Plan};
 use crate::report::{self, dry_run};
 use crate::resolve::{Linker, Resolution};
@@ -117,6 +118,10 @@ impl<'a> Call<'a> for Link<'a> {
         tracing::debug!(flavor = ?link.line.flavor, inputs = link.inputs.files.len(), taken = link.units.len(), "resolved");
         if let Some(before) = self.before.take() {
             plan.duties.check(&before, &link).map_err(|breach| harmful(plan, &breach))?;
+            if let Some(note) = forced_loss_of_properties(&before, &link) {
+                plan.changed.push(Trait::Properties);
+                plan.findings.extend(plan.may_link_as_given.then_some(note));
+            }
         }
         let context = Context::new(&link, self.machine, self.settings, seen).rewritten(&self.line.args, line);
         if plan.rewrites.is_empty() {

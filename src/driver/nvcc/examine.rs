@@ -5,13 +5,14 @@ use crate::base::Diagnostic;
 use crate::base::text::path;
 use crate::cmdline::nvcc_line::{NvccLine, NvccOption};
 use crate::cmdline::{Flavor, LinkLine};
+use crate::device::Module;
 use crate::driver::call::Next;
 use crate::facts::Context;
 use crate::formats::Store;
 use crate::host::Target;
 use crate::plan::{Artifact, DeviceJob, DeviceLinkFailure, Observations, Origin, PassReason, Plan, Repair, Request};
 use crate::resolve::Resolution;
-use crate::rules::device_link::{explain, job::Forecast};
+use crate::rules::device_link::{explain, job::Forecast, targets::choice::Wishes};
 use crate::rules::nvcc_arguments::architectures::{self, Asked};
 use crate::rules::nvcc_arguments::{Modules, NAME, device_step, host_arguments};
 use crate::toolkit::Toolkit;
@@ -58,21 +59,25 @@ impl<'a> NvccCall<'a> {
             DeviceStep { line, toolkit, modules: Modules::of(files.iter(), store), files, commands, store, seen };
         let asked = Asked { targets: listing.targets(), lto: step.is_lto(), release: toolkit.version };
         let may_rewrite = self.enables(NAME) && (!may_hand_over || self.enables("device-link"));
+        let device_link = Artifact::device_link(self.job(&step, &asked));
+        let failure = seen.failure_of(&device_link);
         if may_rewrite
-            && plan.rewrites.len() < 2
-            && let Some(correction) = self.correct_architectures(&step, &asked)
+            && !self.has_corrected_architectures
+            && let Some(correction) = self.correct_architectures(&step, &asked, failure)
         {
             // nvcc links such a line, though it leaves kernels out.
             plan.may_link_as_given |= plan.rewrites.is_empty();
             match correction {
-                Ok(repair) => return Next::Repair(NAME, repair.into()),
+                Ok(repair) => {
+                    self.has_corrected_architectures = true;
+                    return Next::Repair(NAME, repair.into());
+                }
                 Err(_) if may_hand_over => return self.hand_over(line, listing, plan),
                 Err(warning) => plan.findings.push(warning),
             }
         }
 
-        let device_link = Artifact::device_link(self.job(&step, asked));
-        if let Some(failure) = seen.failure_of(&device_link) {
+        if let Some(failure) = failure {
             // The rule would let a shared library with undefined symbols pass, which nvcc does not.
             let would_defer = uses(NvccOption::Shared) && !failure.undefined.is_empty();
             if may_hand_over && !would_defer && self.enables("device-link") {
@@ -93,10 +98,16 @@ impl<'a> NvccCall<'a> {
         self.may_repair && self.settings.enables(rule)
     }
 
+    /// Whether the user has chosen the architectures of `line`.
+    fn names_architectures(&self, line: &NvccLine) -> bool {
+        !self.has_corrected_architectures
+            && (line.uses(NvccOption::Architecture) || self.from_variables.uses(NvccOption::Architecture))
+    }
+
     /// The `device-link` rule knows which modules the host link takes, and explains what it cannot mend.
     fn hand_over(&mut self, line: &NvccLine, listing: &Listing, plan: &mut Plan<'a>) -> Next<'a> {
         let device_options = line.parts.iter().chain(&self.from_variables.parts).filter_map(super::as_device_option);
-        let targets = listing.targets().into_iter().map(|target| target.to_string().into());
+        let targets = Wishes::words(listing.targets(), self.names_architectures(line));
         self.device_linker = DeviceLinker::HostLink(targets.chain(device_options).collect());
         plan.args.push("-nodlink".into());
         plan.is_added.push(true);
@@ -112,30 +123,28 @@ impl<'a> NvccCall<'a> {
         Some(question(&Context::new(&link, self.machine, self.settings, step.seen)))
     }
 
-    /// An archive may well hold modules that this link does not use, so only those that it pulls count.
+    /// The architectures are wrong if they leave out every kernel, or a module for want of which nvlink fails.
+    /// An archive may well hold modules that this link does not use.
     fn correct_architectures(
         &self,
         step: &DeviceStep<'a, '_>,
         asked: &Asked,
+        failure: Option<&DeviceLinkFailure>,
     ) -> Option<Result<Repair<'a>, Diagnostic>> {
+        let is_left_out = |module: &Module| architectures::is_left_out(module, asked);
         let Modules { loose, in_archives } = &step.modules;
-        let mut deciding = loose.clone();
-        let is_chosen = step.line.uses(NvccOption::Architecture) || self.from_variables.uses(NvccOption::Architecture);
-        if loose.is_empty()
-            && !is_chosen
-            && !in_archives.is_empty()
-            && in_archives.iter().all(|it| architectures::is_left_out(it, asked))
-        {
-            deciding = self.with_context(step, |context| {
-                let has_objects = context.link.objects().next().is_some();
-                in_archives
-                    .iter()
-                    .filter(|module| !has_objects || device_step::is_pulled(context.link, module))
-                    .cloned()
-                    .collect()
-            })?;
+        // nvlink does not cover a member that it leaves out, so the host link can still give it a device link.
+        let suspects = if self.names_architectures(step.line) { &[] } else { &in_archives[..] };
+        let undefined = failure.map_or(&[][..], |failure| &failure.undefined);
+        if !loose.iter().chain(suspects).any(is_left_out) {
+            return None;
         }
-        architectures::repair(step.line, &deciding, asked).transpose()
+        let used = self.with_context(step, |context| device_step::used_modules(context.link, &step.modules))?;
+        let is_missed = |it: &Module| is_left_out(it) && undefined.iter().any(|(name, _)| it.symbols().defines(name));
+        if !architectures::links_no_kernel(&used, asked) && !used.iter().any(is_missed) {
+            return None;
+        }
+        Some(architectures::repair(step.line, &used, asked))
     }
 
     /// Without a repair nvcc runs, fails in its own words, and cudald explains.
@@ -161,7 +170,7 @@ impl<'a> NvccCall<'a> {
                     .or_else(|| device_step::add_device_library(context, step.line, failure))
             };
             let repair = if may_rewrite { repair() } else { None };
-            if repair.is_none() && (!failure.undefined.is_empty() || !failure.duplicates.is_empty()) {
+            if repair.is_none() && explain::is_known(failure) {
                 let modules: Vec<_> = step.modules.all().cloned().collect();
                 let finding = explain::failed(context, &modules, failure, step.toolkit);
                 plan.findings.push(Diagnostic { only_on_failure: true, ..finding });
@@ -171,8 +180,8 @@ impl<'a> NvccCall<'a> {
         next.flatten().map_or(Next::Done, |repair| Next::Repair(NAME, repair.into()))
     }
 
-    fn job(&self, step: &DeviceStep<'a, '_>, asked: Asked) -> DeviceJob<'a> {
-        let members = step.modules.in_archives.iter().filter(|module| !architectures::is_left_out(module, &asked));
+    fn job(&self, step: &DeviceStep<'a, '_>, asked: &Asked) -> DeviceJob<'a> {
+        let members = step.modules.in_archives.iter().filter(|module| !architectures::is_left_out(module, asked));
         let modules: Vec<_> = step.modules.loose.iter().chain(members).cloned().collect();
         // Only a dry run needs the forecast, which means decompressing every module.
         let runtime = step.files.iter().find(|file| file.ends_with("libcudadevrt.a")).map(PathBuf::as_path);
@@ -185,7 +194,7 @@ impl<'a> NvccCall<'a> {
             target: modules.first().and_then(|module| Target::of(module.elf.machine())).unwrap_or(Target::HOST),
             modules,
             runtime_module: forecast.runtime_module,
-            targets: asked.targets,
+            targets: asked.targets.clone(),
             unpredictable: forecast.unpredictable,
             origin: Origin::Requested(Request {
                 nvcc_command,

@@ -56,6 +56,7 @@ pub(super) fn run(nvcc: &Tool, args: Vec<OsString>, settings: &Settings) -> Resu
         settings,
         may_repair: true,
         supplies_libnvvm: false,
+        has_corrected_architectures: false,
         device_linker: DeviceLinker::Nvcc,
     };
     see_through(&call, Builder::new(settings, scratch))
@@ -83,6 +84,7 @@ struct NvccCall<'a> {
     settings: &'a Settings,
     may_repair: bool,
     supplies_libnvvm: bool,
+    has_corrected_architectures: bool,
     device_linker: DeviceLinker,
 }
 

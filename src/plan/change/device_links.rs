@@ -18,4 +18,9 @@ impl<'a> Change<'a> {
         let objects = jobs.into_iter().map(|job| Arg::Made(Artifact::device_link(job)));
         Self::insert(Kind::AddDeviceLink, link.line.before(front(link)).0, objects.collect())
     }
+
+    /// Lets new device links do without code that the replaced ones had.
+    pub(crate) fn discard_kernels() -> Self {
+        Self::new(Kind::DiscardKernels, Vec::new())
+    }
 }

@@ -4,12 +4,15 @@
 
 use super::{Breach, Kind};
 use crate::base::text::{base_name, demangle, starts_with_any};
+use crate::base::{Diagnostic, Severity};
 use crate::cmdline::LdOption;
 use crate::device::libraries::{self, is_registration_symbol};
 use crate::device::module::{MODULE_IDS, WRAPPERS};
+use crate::device::objects::properties::features_of;
 use crate::device::traits::Trait;
 use crate::formats::Symbol;
 use crate::formats::names::is_system_file;
+use crate::host::Target;
 use crate::resolve::{InputFile, Process, Resolution, Strength, SymbolState};
 use foldhash::{HashMap, HashSet};
 use object::LittleEndian as LE;
@@ -79,6 +82,17 @@ impl<'a> Duties<'a> {
         let (file, member) = unit.source.place();
         self.replaced.contains(&(file, None)) || self.replaced.contains(&(file, member))
     }
+}
+
+/// The note for a repair that needs an archive member without the GNU properties of all other objects.
+/// NVIDIA's archives have none, so a link mended by hand loses them too.
+pub(crate) fn forced_loss_of_properties(before: &Resolution, after: &Resolution) -> Option<Diagnostic> {
+    let machine_code = before.objects().filter(|(_, unit)| !unit.elf.is_lto());
+    let common = machine_code.map(|(_, unit)| features_of(unit.elf)).reduce(|a, b| a & b).filter(|&bits| bits != 0)?;
+    let mut members = after.objects().map(|(_, unit)| unit).filter(|it| it.source.member.is_some() && !it.elf.is_lto());
+    let member = members.find(|unit| common & !features_of(unit.elf) != 0)?.source.label();
+    let features = if after.target() == Target::X86_64 { "IBT and SHSTK" } else { "BTI and PAC" };
+    Some(Diagnostic::new(Severity::Note, format!("the output needs {member}, and so is not marked for {features}")))
 }
 
 struct Comparison<'c, 'a> {

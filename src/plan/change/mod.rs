@@ -6,6 +6,7 @@
 
 mod device_links;
 mod duties;
+mod exports;
 mod layout;
 mod libraries;
 mod objects;
@@ -14,7 +15,7 @@ mod removal;
 mod run_path;
 
 pub(crate) use device_links::front;
-pub(crate) use duties::Duties;
+pub(crate) use duties::{Duties, forced_loss_of_properties};
 pub(crate) use layout::{device_code_script, is_laid_out};
 pub(crate) use libraries::Keep;
 pub(crate) use run_path::RunPath;
@@ -35,6 +36,8 @@ enum Kind {
     AddObject,
     /// Every kernel keeps every architecture that it can be linked for.
     AddDeviceLink,
+    /// A replaced device link's kernels are out of date, or for GPUs that the user's settings leave out.
+    DiscardKernels,
     /// Adds, moves or keeps a library. No bound symbol binds elsewhere, except those being mended.
     PlaceLibrary,
     /// Uses another file for a named library. It has the same soname, or the name was not found.
@@ -62,6 +65,7 @@ impl Kind {
     fn changes(self) -> &'static [Trait] {
         match self {
             Self::RemoveRunPath => &[Trait::RunPath],
+            Self::DiscardKernels => &[Trait::Kernels],
             Self::Undefine => &[Trait::Exports],
             Self::Shrink => &[Trait::Kernels, Trait::Modules],
             Self::AddObject

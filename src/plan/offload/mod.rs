@@ -2,15 +2,18 @@
 
 use super::{Artifact, Step};
 use crate::base::Arch;
-use crate::base::text::{os, prefixed};
+use crate::base::text::{list, os, prefixed};
 use crate::device::fatbin;
 use crate::device::module::WRAPPER_MAGIC;
+use crate::device::objects::properties;
 use crate::device::offload::ClangModule;
 use crate::formats::Elf;
 use crate::formats::offload::{Image, ImageKind};
 use std::ffi::OsString;
 use std::path::Path;
 
+/// The name of the object that holds one of clang's modules.
+pub(crate) const MODULE_OBJECT: &str = "clang-module.o";
 const REGISTRATION: &str = include_str!("registration.c");
 const MODULE: &str = include_str!("module.s");
 
@@ -37,12 +40,13 @@ pub(crate) fn module_object<'a>(module: &ClangModule<'a>, compiler: &[OsString],
         }
     }
     let text = MODULE.replace("@ID@", &module.id).replace("@WRAPPER_MAGIC@", &format!("{WRAPPER_MAGIC:#x}"));
-    steps.push(Step::Write {
-        contents: text.replace("@FATBIN@", &fatbin::assembly(&entries)).into(),
-        to: "module.s".into(),
-    });
-    steps.push(run(format!("make a module of {label}"), compiler, &["-c", "module.s", "-o", "module.o"]));
-    Artifact { replaces: Artifact::extracted(source).replaces, ..Artifact::new(label, "module.o", steps) }
+    let mut text = text.replace("@FATBIN@", &fatbin::assembly(&entries));
+    if let Some(note) = source.elf().and_then(|host| properties::note(host.machine())) {
+        text += &format!("\n.section {}, \"a\", %note\n.balign 8\n.byte {}\n", properties::SECTION, list(note));
+    }
+    steps.push(Step::Write { contents: text.into(), to: "module.s".into() });
+    steps.push(run(format!("make a module of {label}"), compiler, &["-c", "module.s", "-o", MODULE_OBJECT]));
+    Artifact { replaces: Artifact::extracted(source).replaces, ..Artifact::new(label, MODULE_OBJECT, steps) }
 }
 
 /// PTX needs no toolkit, and nvlink compiles it further.

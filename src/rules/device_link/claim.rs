@@ -42,7 +42,7 @@ pub(super) fn claimable_modules<'a>(link: &Resolution<'a>, survey: &Survey<'a>) 
 
 /// Whether this link can make claims at all.
 pub(super) fn is_possible(context: &Context) -> bool {
-    context.exports_new_symbols() && claims::object(context.link.target(), &[]).is_ok()
+    Change::export(context.link, &[""; 0]).is_some() && claims::object(context.link.target(), &[]).is_ok()
 }
 
 /// Claims the modules that a device link of the output, or of another library, waits for in vain.
@@ -66,6 +66,7 @@ pub(super) fn repair<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
         }
     }
     let object = claims::object(link.target(), &claims).ok().filter(|_| !claims.is_empty())?;
+    let export = Change::export(link, &Vec::from_iter(claims.iter().map(|claim| claim.symbol)))?;
     let (names, modules) = (brief_list(&libraries), count(claims.len(), "module"));
     let setting = format!("link {names} with CUDALD_DISABLE=device-link, so that only the final device link exists");
     Some(Repair::new(
@@ -74,7 +75,7 @@ pub(super) fn repair<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
             "libraries": libraries,
             "claimed": claims.iter().map(|claim| module_name(claim.id)).collect::<Vec<_>>(),
         }),
-        vec![Change::add_objects(link, front(link), vec![Artifact::written("the claims", "claims.o", object)])],
+        vec![Change::add_objects(link, front(link), vec![Artifact::written("the claims", "claims.o", object)]), export],
         LastingFix::everywhere(&setting),
     ))
 }

@@ -11,6 +11,7 @@ use crate::formats::{Elf, Source};
 use crate::plan::DeviceLinkFailure;
 use crate::resolve::Library;
 use crate::toolkit::Toolkit;
+use std::collections::BTreeSet;
 
 /// More lines of evidence than this would bury the advice.
 const MAX_LINES: usize = 10;
@@ -30,6 +31,16 @@ pub(super) fn no_common_architecture(modules: &[Module]) -> Diagnostic {
     Diagnostic::error("modules that share device symbols have no architecture in common")
         .details(first_lines(examples.into_iter().chain(others).map(Module::inventory)))
         .help("compile them with the same -arch or -gencode flags (CUDA_ARCHITECTURES in CMake)")
+}
+
+/// The warning for a module that may have code for more architectures than cudald can see.
+pub(super) fn partly_unknown(modules: &[Module]) -> Option<Diagnostic> {
+    let (module, unknown) = modules.iter().find_map(|module| Some((module, module.fatbin.unknown?)))?;
+    Some(
+        Diagnostic::warning(format!("{} has {unknown}", module.label()))
+            .detail("the device link is only for the architectures that cudald can read")
+            .help("for any others, add the output of nvcc -dlink to this link"),
+    )
 }
 
 pub(super) fn no_toolkit(context: &Context, module: &Module, rejected: Vec<String>) -> Diagnostic {
@@ -116,6 +127,9 @@ pub(crate) fn failed(
             .details(first_lines(definers.map(|module| format!("defined in {}", module.label()))))
             .help("define it in one file; in a header, make it inline or static");
     }
+    if let Some(finding) = too_many_registers(modules, failure) {
+        return finding;
+    }
     let undefined = undefined_symbols(modules, failure);
     if undefined.is_empty() {
         return Diagnostic::error(format!(
@@ -127,7 +141,7 @@ pub(crate) fn failed(
     }
     let mut diagnostic = Diagnostic::error(count(undefined.len(), "undefined device symbol"));
     for (symbol, line) in undefined.into_iter().take(MAX_LINES) {
-        let (whereabouts, advice) = whereabouts(context, symbol);
+        let (whereabouts, advice) = whereabouts(context, modules, symbol);
         diagnostic = diagnostic.detail(line).details(whereabouts.map(|it| format!("  {it}")));
         for line in advice {
             if !diagnostic.help.iter().any(|known| known == line) {
@@ -138,8 +152,49 @@ pub(crate) fn failed(
     diagnostic
 }
 
+/// A kernel, the registers that it may use, a function that it calls, and the registers of that.
+type Overrun<'f> = (&'f str, u32, &'f str, u32);
+
+fn overruns(failure: &DeviceLinkFailure) -> impl Iterator<Item = Overrun<'_>> {
+    failure.output.iter().filter_map(|line| {
+        let [_, kernel, limit, callee, used] = line.split('\'').collect::<Vec<_>>()[..] else { return None };
+        let number = |text: &str, start| text.strip_prefix(start)?.split(' ').next()?.parse().ok();
+        Some((kernel, number(limit, " with max regcount of ")?, callee, number(used, " with regcount of ")?))
+    })
+}
+
+/// Whether [`failed`] knows more of this failure than nvlink has said.
+pub(crate) fn is_known(failure: &DeviceLinkFailure) -> bool {
+    !failure.undefined.is_empty() || !failure.duplicates.is_empty() || overruns(failure).next().is_some()
+}
+
+/// ptxas compiles each module alone, so a function cannot know the limit of a kernel in another.
+fn too_many_registers(modules: &[Module], failure: &DeviceLinkFailure) -> Option<Diagnostic> {
+    let limit = overruns(failure).map(|(_, limit, ..)| limit).min()?;
+    let file_of = |name: &str| modules.iter().find(|it| it.symbols().defines(name.as_bytes())).map(Module::label);
+    let named = |name: &str| match file_of(name) {
+        Some(file) => format!("{} in {file}", demangle(name.as_bytes())),
+        None => demangle(name.as_bytes()),
+    };
+    let lines = overruns(failure).map(|(kernel, limit, callee, used)| {
+        format!("{} may use {limit}, and calls {}, which uses {used}", named(kernel), named(callee))
+    });
+    let files: BTreeSet<_> = overruns(failure).filter_map(|(_, _, callee, _)| file_of(callee)).collect();
+    let files = if files.is_empty() { "the function's file".into() } else { brief_list(files) };
+    Some(
+        Diagnostic::error("a device function needs more registers than the kernel that calls it may use")
+            .details(first_lines(BTreeSet::from_iter(lines)))
+            .help(format!("compile {files} with -maxrregcount={limit}"))
+            .help("or compile and link both with -dlto, or relax the kernel's __launch_bounds__ or -maxrregcount"),
+    )
+}
+
 /// Where an undefined device symbol is after all, found by its host stand-in or its module.
-fn whereabouts(context: &Context, symbol: &[u8]) -> (Option<String>, &'static [&'static str]) {
+fn whereabouts(context: &Context, modules: &[Module], symbol: &[u8]) -> (Option<String>, &'static [&'static str]) {
+    if let Some(module) = modules.iter().find(|module| module.symbols().unique.contains(symbol)) {
+        let advice = &["compile the defining file for the architectures of its users"];
+        return (Some(format!("it is defined, but not for this architecture: {}", module.inventory())), advice);
+    }
     let link = context.link;
     let has_stand_in = |elf: Elf| elf.all_symbols().any(|it| it.name == symbol && it.is_defined());
     let dropped = link.dropped_libraries().map(|(_, library)| library);

@@ -1,8 +1,9 @@
 //! How to device-link a set of modules, in the light of the attempts that have failed.
 
 use super::select::needs_of;
-use super::{by_name, explain, targets};
-use crate::base::{Arch, Diagnostic};
+use super::targets::Group;
+use super::{by_name, explain};
+use crate::base::Diagnostic;
 use crate::device::fatbin::Kind;
 use crate::device::module::is_device_runtime;
 use crate::device::symbols::Names;
@@ -11,27 +12,17 @@ use crate::facts::Context;
 use crate::formats::Store;
 use crate::plan::{DeviceJob, Origin, Recipe};
 use crate::resolve::Resolution;
-use crate::rules::shrink;
 use foldhash::HashSet;
 use std::ffi::OsString;
 use std::path::Path;
 
 pub(super) fn job<'a>(
     context: &Context<'a, '_>,
-    modules: Vec<Module<'a>>,
+    group: Group<'a>,
     may_defer: bool,
-    dropped: &mut Vec<Arch>,
 ) -> Result<DeviceJob<'a>, Diagnostic> {
-    let (toolkit, mut targets, unsupported) = targets::choose_toolkit(context, &modules)?;
-    let mut asked = Asked::by_nvcc(context.settings.nvcc_options.clone());
-    asked.targets.retain(|&target| {
-        modules.iter().all(|module| module.fatbin.best_in(toolkit.version, target.as_gpu()).is_some())
-    });
-    match asked.targets.is_empty() {
-        true => dropped.extend(unsupported),
-        false => targets = asked.targets,
-    }
-    let targets = shrink::targets_for(context, &modules, targets);
+    let Group { modules, toolkit, choice, has_tried_more, .. } = group;
+    let (asked, targets) = (Asked::by_nvcc(&context.settings.nvcc_options), choice.targets);
     let images =
         targets.iter().flat_map(|&target| modules.iter().filter_map(move |module| module.fatbin.best_for(target)));
     let lto = asked.lto || images.clone().any(|image| image.kind == Kind::Lto);
@@ -42,7 +33,8 @@ pub(super) fn job<'a>(
     let runtime = context.device_runtime(toolkit).or_else(on_line).filter(|_| !ids().any(is_device_runtime));
     let forecast = Forecast::of(&modules, runtime.as_deref(), context.link.store);
 
-    let failures: Vec<_> = context.failures.iter().filter(|failure| failure.modules.iter().eq(ids())).collect();
+    let failures: Vec<_> =
+        context.failures.iter().filter(|it| it.is_of(&modules)).skip(has_tried_more.into()).collect();
     // A failed attempt without libcudadevrt would have compiled LTO code for nothing.
     let offered_at_first = lto || forecast.has_undefined;
     let lacked_runtime =
@@ -66,9 +58,11 @@ pub(super) fn job<'a>(
         exported,
         claims: if is_claimable { claims::names(&ids().collect::<Vec<_>>()) } else { Vec::new() },
         keep_only_launched,
+        hardening: context.hardening(),
         options: asked.options,
     };
     let Forecast { runtime_module, unpredictable, .. } = forecast;
+    let unpredictable = unpredictable.or(choice.is_doubtful.then_some("some modules lack one of its architectures"));
     let target = context.link.target();
     Ok(DeviceJob { toolkit, target, modules, runtime_module, targets, unpredictable, origin: Origin::Injected(recipe) })
 }
@@ -76,7 +70,6 @@ pub(super) fn job<'a>(
 /// What the user's nvcc line asks of a device link that cudald does in nvcc's place.
 #[derive(Default)]
 struct Asked {
-    targets: Vec<Arch>,
     lto: bool,
     debug: bool,
     options: Vec<OsString>,
@@ -84,14 +77,14 @@ struct Asked {
 
 impl Asked {
     /// Each word is an architecture, or a whole option.
-    fn by_nvcc(words: Vec<OsString>) -> Self {
+    fn by_nvcc(words: &[OsString]) -> Self {
         let mut asked = Self::default();
         for word in words {
             match word.to_str().unwrap_or_default() {
                 "-dlto" | "-lto" => asked.lto = true,
                 "-G" => asked.debug = true,
-                name if name.starts_with("sm_") => asked.targets.extend(name.parse::<Arch>()),
-                _ => asked.options.push(word),
+                name if !name.is_empty() && !name.starts_with('-') => {}
+                _ => asked.options.push(word.clone()),
             }
         }
         asked
@@ -140,7 +133,7 @@ fn runtime_module<'a>(archive: &Path, store: &'a Store) -> Option<Module<'a>> {
 }
 
 /// The kernels that other files refer to, which nvlink cannot see.
-fn launched_from_outside(link: &Resolution, modules: &[Module]) -> Names {
+pub(super) fn launched_from_outside(link: &Resolution, modules: &[Module]) -> Names {
     let kernels = modules.iter().flat_map(|module| &module.symbols().kernels);
     let is_used = |kernel: &&Vec<u8>| link.symbol(kernel).users.is_some() || link.symbol(kernel).needed_by_shared;
     kernels.filter(is_used).cloned().collect()

@@ -2,19 +2,19 @@
 //!
 //! Whether the linker minds depends on its kind, on `-Bsymbolic` and on version scripts, so it is asked.
 
+use super::fit::Misfit;
 use crate::base::Diagnostic;
 use crate::base::text::brief_list;
 use crate::cmdline::LdOption;
 use crate::device::libraries::WRAPPER_PREFIX;
 use crate::device::module::WRAPPERS;
 use crate::facts::Context;
-use crate::facts::survey::DeviceLink;
 use crate::formats::Elf;
 use crate::plan::{Finding, Premise};
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 
-pub(super) const REASON: &str = "is not position independent";
+const REASON: &str = "is not position independent";
 
 fn is_required(context: &Context) -> bool {
     let line = &context.link.line;
@@ -37,8 +37,7 @@ fn is_dependent(object: Elf, is_shared: bool) -> bool {
         }
         _ => false,
     };
-    let is_code =
-        |index| object.section_at(index).is_some_and(|section| matches!(section.name, b".text" | b".text.startup"));
+    let is_code = |index| object.section_at(index).is_some_and(|section| section.name.starts_with(b".text"));
     object.relocations().filter(|&(section, _)| is_code(section)).flat_map(|(_, list)| list).any(is_unfit)
 }
 
@@ -48,10 +47,10 @@ fn linker_refuses() -> Premise {
 }
 
 /// The device links that the linker may refuse for this reason.
-pub(super) fn refused_links<'a>(context: &Context<'a, '_>) -> Option<(Premise, Vec<DeviceLink<'a>>)> {
+pub(super) fn refused_links<'a>(context: &Context<'a, '_>) -> Option<(Premise, Vec<Misfit<'a>>)> {
     let is_shared = context.link.line.options.shared;
-    let links = context.survey().links.iter();
-    let suspects: Vec<_> = links.filter(|link| is_dependent(link.unit.elf, is_shared)).cloned().collect();
+    let suspects = context.survey().links.iter().filter(|link| is_dependent(link.unit.elf, is_shared));
+    let suspects: Vec<_> = suspects.map(|link| (link.clone(), REASON.into())).collect();
     if suspects.is_empty() || !is_required(context) {
         return None;
     }

@@ -1,12 +1,13 @@
 //! Which modules a new device link takes. They must be exactly those in the output that no
 //! sound device link covers, and each one that device code pulls in may pull in more.
 
-use super::{claim, explain, fit, position};
+use super::fit::{self, Misfit};
+use super::{claim, explain};
 use crate::base::Diagnostic;
 use crate::base::text::demangle;
 use crate::device::Module;
-use crate::device::libraries::WRAPPER_PREFIX;
-use crate::device::module::is_device_runtime;
+use crate::device::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
+use crate::device::module::{is_device_runtime, module_ids};
 use crate::device::pull::{Spare, pull};
 use crate::device::symbols::{Names, is_built_in};
 use crate::facts::Context;
@@ -20,23 +21,25 @@ use foldhash::HashSet;
 #[derive(Default)]
 pub(super) struct Selection<'a> {
     pub modules: Vec<Module<'a>>,
-    /// The device links that have to go, each with the reason.
-    pub replaced: Vec<(DeviceLink<'a>, String)>,
+    pub replaced: Vec<Misfit<'a>>,
     /// The members that only device code needs.
     pub device_only: Vec<Module<'a>>,
     /// Whether the device link may take modules over from libraries.
     may_claim: bool,
 }
 
-pub(super) fn select<'a>(context: &Context<'a, '_>, refused: Vec<DeviceLink<'a>>) -> Result<Selection<'a>, Diagnostic> {
-    let replaced = refused.into_iter().map(|link| (link, position::REASON.into())).collect();
+/// `replaced` are device links that have to go in any case.
+pub(super) fn select<'a>(context: &Context<'a, '_>, replaced: Vec<Misfit<'a>>) -> Result<Selection<'a>, Diagnostic> {
     let mut selection = Selection { replaced, may_claim: claim::is_possible(context), ..Selection::default() };
     if selection.replaced.is_empty() && !selection.advance(context.link, context.survey(), context.failures)? {
         return Ok(selection);
     }
     loop {
+        // The members that a replaced device link has pulled stay in the output.
+        let covered = selection.replaced.iter().flat_map(|(it, _)| context.survey().modules_of(it));
+        let staying = covered.filter(|module| !is_device_runtime(module.id));
         let link = context.link.vary(&Variation {
-            wanted: selection.device_only.iter().map(|module| module.wrapper).collect(),
+            wanted: staying.chain(&selection.device_only).map(|module| module.wrapper).collect(),
             without: selection.replaced.iter().filter_map(|(it, _)| without_modules(it)).collect(),
         })?;
         if !selection.advance(&link, &Survey::of(&link), context.failures)? {
@@ -47,7 +50,17 @@ pub(super) fn select<'a>(context: &Context<'a, '_>, refused: Vec<DeviceLink<'a>>
 
 /// The object of a device link, unless `ld -r` has merged modules into it.
 pub(super) fn without_modules<'a>(link: &DeviceLink<'a>) -> Option<Source<'a>> {
-    crate::device::module::module_ids(link.unit.elf).0.is_empty().then_some(link.unit.source)
+    module_ids(link.unit.elf).0.is_empty().then_some(link.unit.source)
+}
+
+/// Whether the user supplies the registration function of the module `id`, as a test that needs no GPU may.
+fn is_registered_by_user(link: &Resolution, survey: &Survey, id: &[u8]) -> bool {
+    let name = [REGISTER_PREFIX, id].concat();
+    let is_own = |unit: usize| match link.units[unit].is_shared() {
+        true => survey.libraries.iter().all(|library| !library.covers.contains(id)),
+        false => survey.links.iter().all(|existing| !existing.covers.contains(id)),
+    };
+    link.symbol(&name).assigned || link.definer(&name).is_some_and(is_own)
 }
 
 /// The device symbols that `module` needs, as read from it or as nvlink has reported.
@@ -151,7 +164,11 @@ impl<'a> Selection<'a> {
         };
         let mut modules = survey.modules.clone();
         modules.extend(self.device_only.iter().filter(|it| survey.module(it.id).is_none()).cloned());
-        modules.retain(|module| !covered.contains(module.id) && !is_left_to_nvlink(module));
+        let wrapped = link.line.options.wrapped.iter().filter_map(|name| name.strip_prefix(REGISTER_PREFIX));
+        let calls_original = |id: &[u8]| link.symbol(&[REGISTER_PREFIX, id].concat()).users.is_some();
+        let wrapped: HashSet<_> = wrapped.filter(|id| !calls_original(id)).collect();
+        let is_users = |id: &[u8]| wrapped.contains(id) || is_registered_by_user(link, survey, id);
+        modules.retain(|module| !covered.contains(module.id) && !is_left_to_nvlink(module) && !is_users(module.id));
 
         covered.extend(survey.libraries.iter().flat_map(|library| &library.exports));
         let was_covered = |id: &[u8]| self.replaced.iter().any(|(it, _)| it.exports.contains(id));
@@ -160,6 +177,7 @@ impl<'a> Selection<'a> {
             let orphans = participant.imports.iter().filter(|id| !link.line.options.shared || was_covered(id));
             let orphans: Vec<_> = orphans
                 .filter(|id| !covered.contains(**id) || survey.module(id).is_some() && participant.exports.is_empty())
+                .filter(|id| !is_users(id))
                 .collect();
             if orphans.is_empty() {
                 continue;

@@ -115,9 +115,8 @@ fn a_final_device_link_claims_a_library_once() {
     let line = "-shared dlink.o a.o libb.so";
     assert_eq!(machine.summary(RULE.repair, line).unwrap(), "handed 1 module of libb.so over to the final device link");
     assert_eq!(machine.summary(RULE.repair, &format!("{line} claims.o")), None);
-    assert!(
-        machine.summary(RULE.repair, &format!("{line} --version-script hide")).unwrap().starts_with("left out dlink.o")
-    );
+    let under = |script: &str| machine.summary(RULE.repair, &format!("{line} --version-script {script}")).unwrap();
+    assert!(under("hide").starts_with("handed 1 module") && under("unreadable").starts_with("left out dlink.o"));
 }
 
 #[test]

@@ -5,8 +5,10 @@ use crate::base::{Arch, Diagnostic, Version};
 use crate::cmdline::nvcc_line::{NvccLine, NvccOption};
 use crate::device::Module;
 use crate::device::fatbin::{Image, Kind};
-use crate::device::module::common_targets;
+use crate::plan::recipe::gencode;
 use crate::plan::{Change, LastingFix, Repair};
+use crate::rules::device_link::fit;
+use crate::rules::device_link::targets::choice::{Chooser, Wishes};
 use serde_json::json;
 use std::ffi::OsString;
 
@@ -25,8 +27,9 @@ fn may_serve(image: &Image, target: Arch) -> bool {
 }
 
 /// Whether nvlink may find code in `module` for `target`. It reads LTO IR only when told to.
-fn suits(module: &Module, target: Arch, lto: bool) -> bool {
-    module.fatbin.images.iter().any(|image| (lto || image.kind != Kind::Lto) && may_serve(image, target))
+pub(crate) fn suits(module: &Module, target: Arch, lto: bool) -> bool {
+    let is_usable = |image: &Image| (lto || image.kind != Kind::Lto) && may_serve(image, target);
+    module.fatbin.unknown.is_some() || module.fatbin.images.iter().any(is_usable)
 }
 
 /// Whether nvlink finds no code in `module` for any target.
@@ -34,24 +37,27 @@ pub(crate) fn is_left_out(module: &Module, asked: &Asked) -> bool {
     !asked.targets.is_empty() && !asked.targets.iter().any(|&target| suits(module, target, asked.lto))
 }
 
-/// Takes the architectures from `modules`, if the line's leave one of them out.
-pub(crate) fn repair<'a>(line: &NvccLine, modules: &[Module], asked: &Asked) -> Result<Option<Repair<'a>>, Diagnostic> {
-    if !modules.iter().any(|module| is_left_out(module, asked)) {
-        return Ok(None);
-    }
-    let mut targets = common_targets(modules.iter().map(|module| &module.fatbin));
-    targets.retain(|&target| asked.release.links(target));
-    if targets.is_empty() {
+/// Whether the device link holds no kernel of `modules`. One that holds some works for those.
+pub(crate) fn links_no_kernel(modules: &[Module], asked: &Asked) -> bool {
+    fit::left_out(&Vec::from_iter(modules), |module| !is_left_out(module, asked)).is_some()
+}
+
+/// Takes the architectures from `modules`.
+pub(crate) fn repair<'a>(line: &NvccLine, modules: &[Module], asked: &Asked) -> Result<Repair<'a>, Diagnostic> {
+    let wishes = Wishes { kept: asked.targets.clone(), ..Wishes::default() };
+    let chooser = Chooser::new(asked.release, &wishes, modules);
+    let Ok(choice) = chooser.choose(modules, false) else {
         return Err(Diagnostic::warning(format!(
             "the modules have no architecture in common that CUDA {} links",
             asked.release
         ))
         .details(modules.iter().map(Module::inventory))
         .help("compile them with the same -gencode options"));
-    }
-    let gencode = |arch: &Arch| format!("-gencode=arch=compute_{0},code=sm_{0}", arch.short_name()).into();
-    let mut options: Vec<OsString> = targets.iter().map(gencode).collect();
-    if !targets.iter().all(|&target| modules.iter().all(|module| suits(module, target, asked.lto))) {
+    };
+    let targets = choice.targets;
+    let mut options: Vec<OsString> = targets.iter().map(|&target| gencode(target).into()).collect();
+    let needs_lto = |target| modules.iter().any(|it| chooser.serves(it, target) && !suits(it, target, asked.lto));
+    if targets.iter().copied().any(needs_lto) {
         options.push("-dlto".into());
     }
     let names: Vec<_> = targets.iter().map(Arch::to_string).collect();
@@ -63,14 +69,18 @@ pub(crate) fn repair<'a>(line: &NvccLine, modules: &[Module], asked: &Asked) -> 
     let lasting_fix = LastingFix::new(
         format!("set_target_properties(<target> PROPERTIES CUDA_ARCHITECTURES \"{}\")", numbers.join(";")),
         "give the device link the architectures of the compiles",
-        format!("add {} to the link", options.iter().map(show).collect::<Vec<_>>().join(" ")),
+        format!(
+            "link with `{}` in place of any -arch or -gencode",
+            options.iter().map(show).collect::<Vec<_>>().join(" ")
+        ),
     );
     let old = line.spans().filter(|(_, part)| part.option() == Some(NvccOption::Architecture));
     let new = Change::respell(line.args().len()..line.args().len(), options);
-    Ok(Some(Repair::new(
-        format!("took {} from the objects, since {mistake}", list(&names)),
+    let loss = choice.loss.describe().map(|loss| format!("; {loss}")).unwrap_or_default();
+    Ok(Repair::new(
+        format!("took {} from the objects, since {mistake}{loss}", list(&names)),
         json!({ "architectures": names, "instead_of": asked.targets.iter().map(Arch::to_string).collect::<Vec<_>>() }),
         old.map(|(range, _)| Change::respell(range, Vec::new())).chain([new]).collect(),
         lasting_fix,
-    )))
+    ))
 }

@@ -4,6 +4,7 @@ use super::Modules;
 use crate::base::text::{base_name, brief_list, demangle, quote, show, unicode};
 use crate::cmdline::nvcc_line::{Kind, NvccLine, NvccOption, Part, items};
 use crate::device::libraries::{self, suggest};
+use crate::device::pull::{Spare, pull};
 use crate::device::{Module, objects};
 use crate::facts::Context;
 use crate::facts::supply::Kinds;
@@ -16,8 +17,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// Whether the host link of the same inputs takes `module`.
-pub(crate) fn is_pulled(link: &Resolution, module: &Module) -> bool {
+fn is_pulled(link: &Resolution, module: &Module) -> bool {
     link.definer(module.wrapper).is_some_and(|index| link.units[index].source.is(&module.source))
+}
+
+/// The modules that the host link of the same inputs takes, and those that their device code needs.
+pub(crate) fn used_modules<'a>(link: &Resolution, modules: &Modules<'a>) -> Vec<Module<'a>> {
+    // A device link of archives alone is for all that they hold.
+    let has_objects = link.objects().next().is_some();
+    let (taken, spare): (Vec<_>, Vec<_>) =
+        modules.in_archives.iter().partition(|it| !has_objects || is_pulled(link, it));
+    let taken: Vec<_> = modules.loose.iter().chain(taken).collect();
+    let candidates = spare.iter().map(|module| module.symbols());
+    let candidates =
+        candidates.map(|symbols| Spare { symbols, needs: symbols.undefined.iter().collect(), together: None });
+    let symbols = || taken.iter().map(|module| module.symbols());
+    let needed = pull(symbols().flat_map(|it| &it.undefined), symbols(), &Vec::from_iter(candidates));
+    taken.iter().copied().chain(needed.into_iter().map(|index| spare[index])).cloned().collect()
 }
 
 /// nvlink takes every member of an archive, also those that the host link leaves there.

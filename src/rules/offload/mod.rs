@@ -39,7 +39,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         return Err(finding.help("or put nvcc on PATH").into());
     }
     let entry_of = |input: usize| link.inputs.files[input].entry;
-    let compiler = context.machine.host_compiler(link.target());
+    let compiler = context.hardened_compiler();
     let compiler =
         compiler.map_err(|error| lost(&taken[0].module.source.label(), format!("needs a device link: {error}")))?;
 

@@ -16,6 +16,7 @@ const UNREPEATABLE: [&str; 11] =
 pub fn changed_by(rule: &str) -> &'static [Trait] {
     match rule {
         "shrink" => &[Trait::Kernels, Trait::Modules],
+        "stale-device-link" => &[Trait::Kernels],
         "weak-runtime" => &[Trait::Exports],
         "driver-stub" => &[Trait::RunPath],
         _ => &[],

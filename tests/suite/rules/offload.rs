@@ -1,5 +1,6 @@
 //! clang's CUDA drivers: the new one, whose device code ordinary links drop, and the old one.
 
+use super::device_link::added_objects::{HARDENED_LIBRARY, is_hardened, start_file};
 use crate::harness::{Bench, Test, on_each_linker, project_dir, test, tests};
 
 pub fn tests() -> Vec<Test> {
@@ -13,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         undefined_device_symbol_is_an_error,
         damage_is_named,
         unused_device_code_changes_nothing,
+        hardening_stays,
         clangs_own_link_stays: "/usr/lib/llvm-22/bin/clang-linker-wrapper",
         dry_run_script_works,
     ];
@@ -176,6 +178,13 @@ fn undefined_device_symbol_is_an_error(t: &Bench) {
     t.rdc("seven");
     t.gcc("both");
     t.fails("cudald g++ both.o answer.o seven.o $CUDART -o app").says("twice(int)").says("answer.o");
+}
+
+fn hardening_stays(t: &Bench) {
+    start_file(t, "gcc -fcf-protection=full");
+    clang(t, 22, "seven", &format!("{NEW} -Xarch_host -fcf-protection=full"));
+    t.ok(&format!("cudald g++ {HARDENED_LIBRARY} seven.o $CUDART -o lib.so")).applies("offload device-link");
+    is_hardened(t, "lib.so", "IBT, SHSTK");
 }
 
 fn damage_is_named(t: &Bench) {

@@ -27,8 +27,7 @@ fn two_libraries_share_a_module(t: &Bench) {
     );
 
     t.write("exports", "{ global: main; local: *; };");
-    let run = t.ok(&format!("cudald {link} -Wl,--version-script=exports"));
-    t.snapshot("two_libraries_share_a_module", &run.applies("").message());
+    mended(&format!("cudald {link} -Wl,--version-script=exports"));
     // Each of the lasting fixes.
     let library = "g++ $FUSE_LD -shared seven.o $CUDA_LIB/libcudadevrt.a $CUDART -o libseven.so";
     t.ok(&format!("{DLINK} -Xcompiler=-fvisibility=hidden seven.o -o hidden.o"));

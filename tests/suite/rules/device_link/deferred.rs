@@ -8,10 +8,10 @@ pub fn tests() -> Vec<Test> {
         deferred_with_undefined_symbols,
         deferred_with_dynamic_parallelism: "full",
         deferred_leaves_other_copies_alone: "full",
-        deferred_under_a_version_script: "full",
         deferred_link_is_supplied_by_the_program,
         underlinked_library_gets_its_device_link,
     ];
+    all.extend(on_each_linker("deferred_under_a_version_script", deferred_under_a_version_script));
     all.extend(on_each_linker("deferred_across_stacked_libraries", stacked_libraries));
     all.extend(on_each_toolkit("deferred_across_stacked_libraries", stacked_libraries).into_iter().skip(1));
     all
@@ -96,23 +96,21 @@ fn deferred_leaves_other_copies_alone(t: &Bench) {
     assert_eq!(t.load("app").expect("answer seven", "sm_80").device_links, 2);
 }
 
-/// The script would hide the claims. So the final device link is done again without the middle
-/// library's modules, unless it calls into them.
+/// The script would hide the claims, so the linker gets a copy that exports them.
 fn deferred_under_a_version_script(t: &Bench) {
-    vendor(t);
-    t.rdc("seven");
-    t.write("exports", "{ global: __cudaRegisterLinkedBinary*; run*; local: *; };");
-    let last = "cudald g++ -shared -Wl,--version-script=exports dlink.o ./libmiddle.so $CUDART -o libfinal.so";
-    t.ok(&format!(
-        "{DLINK} answer.o twice.o seven.o -o dlink.o; cudald g++ -shared answer.o twice.o $CUDART -o libmiddle.so"
-    ));
-    t.ok(&format!("{last} seven.o; cudald g++ both.o ./libfinal.so ./libmiddle.so -o app"));
-    t.load("app").expect("answer seven", "sm_80");
-
-    let middle = "cudald g++ -shared twice.o $CUDART -o libmiddle.so";
-    t.ok(middle);
-    t.snapshot("deferred_and_cut_off", &t.fails(&format!("{last} answer.o seven.o")).message());
-    t.ok(&format!("CUDALD_DISABLE=device-link {middle}; {last} answer.o seven.o")).does_not_say("cudald");
+    stack(t);
+    t.ok(&format!("{DLINK} shop.o stock.o -o dlink.o"));
+    let (link, libraries) = ("g++ $FUSE_LD -Wl,--no-as-needed", "./libmiddle.so ./libbase.so $CUDART");
+    for version in ["", "/* { */ V1"] {
+        t.write("exports", format!("{version} {{ global: __cudaRegisterLinkedBinary*; local: *; }};"));
+        t.ok(&format!("cudald {link} -shared -Wl,--version-script=exports dlink.o {libraries} -o libfinal.so"))
+            .says("handed 1 module");
+        t.leaves_alone(&format!("{link} main.o ./libfinal.so {libraries} -o app"), "app");
+        registers_as_one(t);
+    }
+    t.write("exports", "{ local: *; };");
+    t.ok(&format!("cudald {link} main.o -Wl,--version-script=exports {libraries} -o app"));
+    registers_as_one(t);
 }
 
 fn underlinked_library_gets_its_device_link(t: &Bench) {

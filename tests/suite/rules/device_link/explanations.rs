@@ -1,6 +1,6 @@
 //! What cudald says of device code that no link can mend.
 
-use crate::harness::samples::{mains, vendor};
+use crate::harness::samples::{NVCC, mains, vendor};
 use crate::harness::{Bench, Test, tests};
 
 pub fn tests() -> Vec<Test> {
@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Test> {
         no_common_architecture,
         undefined_device_function,
         defined_twice,
+        callee_needs_more_registers,
         defined_only_in_a_shared_library,
         defined_without_rdc,
         defined_for_the_host_only,
@@ -39,6 +40,29 @@ fn undefined_device_function(t: &Bench) {
     vendor(t);
     t.ok("ar d libvendor.a twice.o");
     explains(t, "undefined_device_function", "", "main.o libvendor.a");
+}
+
+fn callee_needs_more_registers(t: &Bench) {
+    let hungry = "__device__ float hungry(volatile float *at) {
+        float kept[64], sum = 0;
+        _Pragma(\"unroll\") for (int i = 0; i < 64; i++) kept[i] = at[i];
+        _Pragma(\"unroll\") for (int i = 0; i < 64; i++) at[i] = sum = sum * kept[63 - i] + kept[i];
+        return sum;
+    }";
+    let bounded = "extern __device__ float hungry(volatile float *);
+        __global__ void __launch_bounds__(1024, 2) bounded(float *at) { *at = hungry(at); }
+        extern \"C\" int run() { bounded<<<1, 1>>>(0); return 0; }";
+    t.nvcc_text("hungry", hungry, "-dc -arch=sm_80");
+    t.nvcc_text("bounded", bounded, "-dc -arch=sm_80");
+    mains(t);
+    t.fails("cudald g++ main.o bounded.o hungry.o $CUDART")
+        .says("bounded(float*) in bounded.o may use 32, and calls hungry(")
+        .says("compile hungry.o with -maxrregcount=32");
+    for option in ["", "-dlink"] {
+        t.fails(&format!("cudald {NVCC} -arch=sm_80 {option} main.o bounded.o hungry.o")).says("-maxrregcount=32");
+    }
+    t.nvcc_text("hungry", hungry, "-dc -arch=sm_80 -maxrregcount=32");
+    t.ok("cudald g++ main.o bounded.o hungry.o $CUDART -o app");
 }
 
 fn defined_twice(t: &Bench) {

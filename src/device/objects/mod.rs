@@ -1,13 +1,23 @@
 //! Small ELF objects that cudald writes itself.
 
+pub(crate) mod properties;
+
 use super::Module;
 use super::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
 use super::module::{COVERED, MODULE_CODE, MODULE_IDS, WRAPPER_MAGIC, WRAPPERS};
+use crate::base::Arch;
+use crate::base::text::list;
 use crate::formats::{Elf, patch};
 use anyhow::Result;
 use object::write::{Object, StandardSection, Symbol, SymbolSection};
-use object::{Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf};
+use object::{
+    Architecture, BinaryFormat, Endianness, SectionFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf,
+};
 
+/// Lists the architectures in the outline of a device link.
+const PLANNED_TARGETS: &[u8] = b".cudald.targets";
+
+/// An object that costs an output neither a GNU property nor its non-executable stack.
 pub(super) fn new_object<'a>(machine: u16) -> Object<'a> {
     let architecture = match machine {
         elf::EM_AARCH64 => Architecture::Aarch64,
@@ -17,6 +27,11 @@ pub(super) fn new_object<'a>(machine: u16) -> Object<'a> {
     let mut object = Object::new(BinaryFormat::Elf, architecture, Endianness::Little);
     // Without this note, GNU ld would make the stack executable.
     object.add_section(Vec::new(), b".note.GNU-stack".to_vec(), SectionKind::Other);
+    if let Some(note) = properties::note(machine) {
+        let section = object.add_section(Vec::new(), properties::SECTION.into(), SectionKind::Note);
+        object.section_mut(section).flags = SectionFlags::Elf { sh_flags: elf::SHF_ALLOC.into() };
+        object.append_section_data(section, &note, 8);
+    }
     object
 }
 
@@ -64,14 +79,17 @@ pub(crate) fn hide_all_but(object: &mut [u8], exported: &[&[u8]]) {
 }
 
 /// An object with the host symbols of a device link that heeds `claims`, for these modules, each hidden or not.
-pub(crate) fn claimable_outline<'a>(
+pub(crate) fn device_link_outline<'a>(
     machine: u16,
+    targets: &[Arch],
     modules: impl Iterator<Item = (&'a [u8], bool)>,
     claims: &[String],
 ) -> Result<Vec<u8>> {
     let mut object = new_object(machine);
     let [text, ids, _] = [b".text", MODULE_IDS, WRAPPERS]
         .map(|name| object.add_section(Vec::new(), name.into(), SectionKind::ReadOnlyData));
+    let planned = object.add_section(Vec::new(), PLANNED_TARGETS.into(), SectionKind::Other);
+    object.append_section_data(planned, list(targets).as_bytes(), 1);
     for (id, is_hidden) in modules {
         object.append_section_data(ids, &[COVERED, id, b"\0"].concat(), 1);
         let scope = if is_hidden { SymbolScope::Linkage } else { SymbolScope::Dynamic };
@@ -89,6 +107,11 @@ pub(crate) fn claimable_outline<'a>(
         object.add_symbol(Symbol { weak: true, ..reference(name.as_str()) });
     }
     Ok(object.write()?)
+}
+
+/// The architectures of a [`device_link_outline`]; `None` for any other object.
+pub(crate) fn planned_targets(object: Elf) -> Option<Vec<Arch>> {
+    str::from_utf8(object.section(PLANNED_TARGETS)?.data).ok()?.split(", ").map(|name| name.parse().ok()).collect()
 }
 
 /// An object that only defines and needs some functions.
