@@ -124,12 +124,12 @@ impl<'a> Module<'a> {
             if self.is_prelinked {
                 return symbols;
             }
-            let Some(smallest) = self.fatbin.smallest_readable() else {
+            if self.fatbin.smallest_readable().is_none() {
                 // nvcc gives each device symbol a host stand-in of the same name.
                 let defined = self.elf.symbols().filter(Symbol::is_defined);
                 symbols.shareable.extend(defined.map(|symbol| symbol.name.to_vec()));
-                return symbols;
-            };
+            }
+            let Some(smallest) = self.fatbin.smallest_known() else { return symbols };
             let alike = self.fatbin.images.iter().filter(|image| image.kind == smallest.kind);
             let newest = alike.max_by_key(|image| image.arch).filter(|i| i.arch != smallest.arch);
             // Damage is reported by `toolkit`, which every device link consults.

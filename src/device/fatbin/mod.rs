@@ -141,7 +141,7 @@ impl<'a> Fatbin<'a> {
         if self.unknown.is_some() { None } else { self.smallest_known() }
     }
 
-    fn smallest_known(&self) -> Option<&Image<'a>> {
+    pub(super) fn smallest_known(&self) -> Option<&Image<'a>> {
         let readable = self.images.iter().filter(|image| image.kind.is_readable());
         readable.min_by_key(|image| (image.kind, image.size))
     }

@@ -42,6 +42,12 @@ pub(super) fn verify(job: &DeviceJob, object: &[u8]) -> Result<()> {
             !linked.contains(*kernel) && recipe.keep_only_launched.as_ref().is_none_or(|it| it.contains(*kernel))
         };
         for module in &job.modules {
+            // nvlink skips in silence what it cannot read, and the driver would prefer the incomplete cubin.
+            if module.fatbin.unknown.is_some()
+                && let Some(kernel) = module.symbols().kernels.iter().find(is_lost)
+            {
+                bail!("the result lacks {} for {target}, and {}", demangle(kernel), module.inventory());
+            }
             let Some(image) = module.fatbin.best_for(target) else { continue };
             // A kernel may exist for some architectures only, so a loss is confirmed.
             if module.symbols().kernels.iter().any(|kernel| is_lost(&kernel))

@@ -54,6 +54,8 @@ fn concatenated_code_is_pruned(t: &Bench) {
         let list = gpus.replace(' ', ",");
         t.ok(&format!("CUDALD_ARCH={list} cudald g++ -shared seven.o $CUDART -o libseven.so")).applies("shrink");
         assert_eq!(agrees_with_cuobjdump(t, "libseven.so"), gpus);
+        t.ok(&format!("g++ -shared seven.o $CUDART -o whole.so; cudald shrink --arch {list} whole.so libseven.so"));
+        assert_eq!(agrees_with_cuobjdump(t, "libseven.so"), gpus);
     }
 }
 
@@ -91,10 +93,14 @@ fn tile_kernels_beside_a_module(t: &Bench) {
     t.loses_nothing("app", "g++ main.o tile.o dlink.o $CUDART");
     t.ok("cudald check --arch sm_80 app").says("tile_90");
 
-    t.ok(&format!("CUDALD_ARCH=sm_90 CUDALD_COMPRESS=1 cudald {link}")).applies("device-link shrink");
-    assert!(!agrees_with_cuobjdump(t, "app").contains("sm_80"));
-    let loaded = t.load_whole("app");
-    assert!(loaded.expect("plain", "sm_90").whole_program_code["tiled"].contains("sm_90"), "{loaded:?}");
+    for shrink in
+        ["mv app whole; cudald shrink --arch sm_90 --compress whole app", &format!("CUDALD_ARCH=sm_90 cudald {link}")]
+    {
+        t.ok(shrink);
+        assert!(!agrees_with_cuobjdump(t, "app").contains("sm_80"));
+        let loaded = t.load_whole("app");
+        assert!(loaded.expect("plain", "sm_90").whole_program_code["tiled"].contains("sm_90"), "{loaded:?}");
+    }
 }
 
 /// The driver compiles it for any later GPU.

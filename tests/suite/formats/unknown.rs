@@ -120,6 +120,10 @@ fn broken_links(t: &Bench, how: Change) {
     if run.code != Some(0) || !t.load("app").has("answer", "sm_90") {
         run.says("unknown").does_not_say("in common");
     }
+    if run.code == Some(0) {
+        let cubins = t.sh("cuobjdump -lelf ../record/1.fatbin").stdout.lines().count();
+        run.check(t.load("app").kernels["answer"].len() == cubins, "every cubin should have the kernel");
+    }
 }
 
 fn pruning(t: &Bench, how: Change) {
@@ -132,6 +136,8 @@ fn pruning(t: &Bench, how: Change) {
         }
     };
     keeps("g++ -shared seven.o $CUDART -o app", &change(t, "seven.o", how));
+    t.ok("g++ -shared seven.o $CUDART -o whole");
+    t.fails("cudald shrink --arch sm_80 whole smaller").says("unknown");
     let fatbins = ["answer.o", "both.o"].map(|file| change(t, file, how)).concat();
     keeps(&format!("{LINK} both.o"), &fatbins);
 }
