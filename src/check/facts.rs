@@ -46,17 +46,17 @@ impl Facts {
             misfit: code.misfit(),
             traps: if is_nvidias { Vec::new() } else { traps(code, &kernels.dropped) },
             driver: Need::greatest(of_host.iter().chain(&coverage.least_driver())).cloned(),
-            glibc: code.program.and_then(glibc),
+            glibc: code.program.and_then(glibc_for),
             coverage,
         }
     }
 }
 
-/// Whether a file's name is that of a library that cudald knows, of a relative such as libcusparseLt,
-/// or of a part of the driver or of TensorRT.
+/// Whether a file's name is that of a library that cudald knows, of a relative such as libcudnn_ops, or of a part
+/// of the driver.
 pub(super) fn is_nvidias(file_name: &[u8]) -> bool {
     let name = file_name.strip_prefix(b"lib").unwrap_or_default();
-    starts_with_any(name, "cuda.so nvidia- nvoptix. nvcuvid. nvinfer")
+    starts_with_any(name, "cuda.so nvidia- nvoptix. nvcuvid.")
         || libraries::LIBRARIES.iter().any(|library| !library.is_driver() && name.starts_with(library.name.as_bytes()))
 }
 
@@ -65,7 +65,8 @@ pub(super) fn glibc_release(version: &[u8]) -> Option<Version> {
     Version::parse(version.strip_prefix(b"GLIBC_")?)
 }
 
-fn glibc(file: Elf) -> Option<Version> {
+/// The oldest glibc that has all the symbol versions which `file` needs.
+pub(super) fn glibc_for(file: Elf) -> Option<Version> {
     versions_needed(file).into_iter().filter_map(|(_, version)| glibc_release(version)).max()
 }
 

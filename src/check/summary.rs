@@ -1,5 +1,6 @@
 //! What many files amount to: which GPUs all of them serve, what they need, and where their device code lies.
 
+use super::device::first_release_for;
 use super::finding::says;
 use super::process::not_found;
 use super::{Checked, Finding, Need, Runs, Verdict};
@@ -28,6 +29,8 @@ pub(crate) struct Gpu<'a> {
     pub runs: Runs,
     /// The files that lack code for it.
     pub lacking: Vec<&'a Path>,
+    /// The files whose code the driver has to compile or link.
+    pub unfinished: Vec<&'a Path>,
     /// The oldest driver that loads the code.
     pub driver: Option<Need>,
 }
@@ -89,10 +92,14 @@ impl<'a> Summary<'a> {
 
 /// Goes by the files' own code, and not by that of the libraries which they load.
 fn gpu(files: &[(PathBuf, Checked)], arch: Arch, at_best: Runs) -> Gpu<'_> {
-    let (mut runs, mut lacking, mut needs) = (None, Vec::new(), Vec::new());
+    let (mut runs, mut lacking, mut unfinished, mut needs) = (None, Vec::new(), Vec::new(), Vec::new());
     for (name, file) in files {
         let Some(answer) = file.own.coverage.on(arch) else { continue };
-        needs.extend(answer.driver);
+        // An older driver would not know the GPU at all.
+        needs.extend(answer.driver.filter(|need| need.cuda >= first_release_for(arch)));
+        if answer.needs_driver_to_finish {
+            unfinished.push(name.as_path());
+        }
         let of_file = match answer.finding {
             Some(finding) if !finding.is_fault() => Runs::Yes,
             Some(_) => {
@@ -104,17 +111,23 @@ fn gpu(files: &[(PathBuf, Checked)], arch: Arch, at_best: Runs) -> Gpu<'_> {
         runs = runs.max(Some(of_file.max(at_best)));
     }
     let of_files = files.iter().filter_map(|(_, file)| file.driver.as_ref());
-    Gpu { arch, runs: runs.unwrap_or(Runs::Unknown), lacking, driver: Need::greatest(of_files.chain(&needs)).cloned() }
+    let driver = Need::greatest(of_files.chain(&needs)).cloned();
+    Gpu { arch, runs: runs.unwrap_or(Runs::Unknown), lacking, unfinished, driver }
 }
 
 /// A file without kernels does not make the rest unknown, unless something is wrong with it.
 fn verdict(files: &[(PathBuf, Checked)], arch: Arch, at_best: Runs) -> Verdict {
     let all = || files.iter().flat_map(|(_, file)| &file.verdicts).filter(|verdict| verdict.arch == arch);
     let worst = all().filter(|verdict| verdict.has_bearing).map(|verdict| verdict.runs.max(at_best)).max();
+    let reason = match worst {
+        None => Some("there is no kernel to judge"),
+        Some(Runs::Unknown) => Some("of the findings above"),
+        Some(_) => None,
+    };
     Verdict {
         arch,
         runs: worst.unwrap_or(Runs::Unknown),
-        reason: None,
+        reason: reason.map(String::from),
         driver: Need::greatest(all().filter_map(|verdict| verdict.driver.as_ref())).cloned(),
         needs_driver_to_finish: all().any(|verdict| verdict.needs_driver_to_finish),
         has_bearing: worst.is_some(),

@@ -1,7 +1,7 @@
 //! The answer for one GPU: a file runs only if its code suits the GPU and the driver, it has no fault,
 //! and all that it loads was seen.
 
-use super::device::{ARCHITECTURE, Runs};
+use super::device::{ARCHITECTURE, KERNEL, Runs};
 use super::driver::{self, Need};
 use super::process::Missing;
 use super::{Finding, Survey};
@@ -46,13 +46,17 @@ pub(super) fn gap(findings: &[Finding], missing: &[Missing]) -> Option<String> {
 pub(super) fn for_each(gpus: &[Arch], survey: &mut Survey) -> Vec<Verdict> {
     // Whether an architecture is missing on a GPU is for the code to tell.
     let faults = survey.findings.iter().filter(|finding| finding.is_fault() && finding.kind != ARCHITECTURE);
-    let gravest = faults.map(|fault| if RISKS.contains(&fault.kind) { Runs::Unknown } else { Runs::No }).max();
+    let kinds: Vec<_> = faults.map(|fault| fault.kind).collect();
     let has_old_driver = survey.findings.iter().any(|finding| finding.kind == driver::KIND);
     let gap = gap(&survey.findings, &survey.missing);
     let judge = |&arch: &Arch| {
         let answers: Vec<_> = survey.facts.iter().filter_map(|facts| facts.coverage.on(arch)).collect();
         let by_code = answers.iter().map(|answer| answer.runs).max();
         let needs_driver_to_finish = answers.iter().any(|answer| answer.needs_driver_to_finish);
+        // A kernel that the device link has dropped is still in its module.
+        let is_linked_at_load = answers.iter().any(|answer| answer.is_linked_at_load);
+        let kinds = kinds.iter().filter(|&&kind| kind != KERNEL || !is_linked_at_load);
+        let gravest = kinds.map(|kind| if RISKS.contains(kind) { Runs::Unknown } else { Runs::No }).max();
         let of_files = survey.facts.iter().filter_map(|facts| facts.driver.as_ref());
         let driver = Need::greatest(of_files.chain(answers.iter().filter_map(|it| it.driver.as_ref()))).cloned();
         survey.findings.extend(answers.into_iter().filter_map(|answer| answer.finding));

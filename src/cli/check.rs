@@ -4,9 +4,9 @@ mod json;
 mod text;
 
 use crate::base::settings::Settings;
-use crate::base::text::{parse_size, show};
+use crate::base::text::{brief_list, parse_size, show};
 use crate::base::{Arch, Diagnostic};
-use crate::check::{Checker, Request, Subjects, Summary, Verdict, installed_gpus};
+use crate::check::{Checked, Checker, Request, Subjects, Summary, Verdict, installed_gpus};
 use crate::host::jobs::Workers;
 use crate::report;
 use glob::Pattern;
@@ -141,20 +141,22 @@ pub(super) fn run(args: Args, settings: &Settings) -> ExitCode {
         }
         report::print(text::summary(&summary, &checked, &counts));
     }
-    let objection = if args.strict && unreadable + faulty == 0 { strict_objection(&summary) } else { None };
+    let objection = if args.strict && unreadable + faulty == 0 { strict_objection(&summary, &checked) } else { None };
     if let Some(objection) = &objection {
         report::emit(&Diagnostic::error(format!("--strict: {objection}")));
     }
     ExitCode::from(if unreadable > 0 { 2 } else { u8::from(faulty > 0 || objection.is_some()) })
 }
 
-fn strict_objection(summary: &Summary) -> Option<String> {
+fn strict_objection(summary: &Summary, files: &[(PathBuf, Checked)]) -> Option<String> {
     if !summary.is_complete {
         return Some("not everything was checked".into());
     }
-    let Verdict { arch, needs_driver_to_finish, .. } = summary.verdicts.iter().find(|verdict| !verdict.is_certain())?;
-    Some(match needs_driver_to_finish {
-        true => format!("some code for {arch} is left to the driver to compile or link"),
-        false => format!("there is no kernel to judge for {arch}"),
+    let arch = summary.verdicts.iter().find(|verdict| !verdict.is_certain())?.arch;
+    let is_unfinished = |verdict: &Verdict| verdict.arch == arch && verdict.needs_driver_to_finish;
+    let unfinished = files.iter().filter(|(_, file)| file.verdicts.iter().any(is_unfinished));
+    Some(match brief_list(unfinished.map(|(name, _)| show(name))).as_str() {
+        "" => format!("there is no kernel to judge for {arch}"),
+        names => format!("on {arch}, the driver has to compile or link code for {names}"),
     })
 }

@@ -3,8 +3,9 @@
 
 use super::Elf;
 use super::tables::{self, Definition};
+use crate::base::text::starts_with_any;
 use object::elf::EM_X86_64;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
@@ -16,6 +17,8 @@ pub(crate) struct Callee<'a> {
     file: Elf<'a>,
     /// The name at the address of each function, of its PLT entries and of its slots in the GOT.
     names: BTreeMap<u64, &'a [u8]>,
+    /// The addresses of the functions themselves.
+    defined: BTreeSet<u64>,
 }
 
 /// Where the distance at `offset` of `code`, which lies at `address`, leads.
@@ -42,6 +45,7 @@ impl<'a> Callee<'a> {
         let slots: BTreeMap<_, _> = imported.map(|import| (import.slot, import.name)).collect();
         let defined = tables::definitions(file).filter(|function| is_wanted(function.name));
         let mut names: BTreeMap<_, _> = defined.map(|function| (function.address, function.name)).collect();
+        let defined = names.keys().copied().collect();
         for table in file.sections().filter(|section| section.name.starts_with(b".plt")) {
             let entry_size = if table.name == b".plt.got" { 8 } else { 16 };
             for (offset, slot) in indirect_branches(table.data, table.address()) {
@@ -50,7 +54,7 @@ impl<'a> Callee<'a> {
             }
         }
         names.extend(slots);
-        (file.machine() == EM_X86_64 && !names.is_empty()).then_some(Self { file, names })
+        (file.machine() == EM_X86_64 && !names.is_empty()).then_some(Self { file, names, defined })
     }
 
     pub(crate) fn is_called_by(&self, function: &Definition<'a>) -> bool {
@@ -77,6 +81,14 @@ impl<'a> Callee<'a> {
             _ => None,
         });
         targets.filter_map(|target| self.names.get(&target).copied())
+    }
+
+    /// Those whose address is in the file's data, or is put there by the loader.
+    pub(crate) fn in_data(&self) -> impl Iterator<Item = &'a [u8]> + use<'a, '_> {
+        let holders = if self.file.is_dynamic() { ".rela.dyn" } else { ".data .rodata" };
+        let sections = self.file.sections().filter(move |section| starts_with_any(section.name, holders));
+        let words = sections.flat_map(|section| section.data.as_chunks().0).map(|&word| u64::from_le_bytes(word));
+        words.filter(|word| self.defined.contains(word)).map(|word| self.names[&word])
     }
 
     fn called_in(&self, code: &'a [u8], address: u64) -> impl Iterator<Item = &'a [u8]> + use<'a, '_> {

@@ -2,12 +2,12 @@
 
 use super::ARCHITECTURE;
 use super::offloaded::{self, Offloaded};
-use crate::base::text::{brief_list, list};
+use crate::base::text::{brief_list, demangle, list};
 use crate::check::finding::{Finding, says};
 use crate::device::fatbin::{Fatbin, Image};
 use crate::device::module::{LINKED_CODE, MODULE_CODE, device_linked_fatbins, module_ids};
 use crate::device::offload::has_gcc_offload;
-use crate::device::symbols::{DeviceSymbols, Names};
+use crate::device::symbols::{DeviceSymbols, Names, is_built_in};
 use crate::formats::{Elf, File};
 use crate::resolve::Library;
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,13 +40,17 @@ pub(in crate::check) struct Code<'a> {
     pub damage: Option<String>,
 }
 
-/// The kernels in `fatbin`; `None` if its code cannot be read, as LTO IR cannot.
-pub(super) fn kernels(fatbin: &Fatbin) -> Option<Names> {
+/// `None` if some of the code cannot be read, as LTO IR cannot.
+fn symbols<'f>(fatbins: impl IntoIterator<Item = &'f Fatbin<'f>>) -> Option<DeviceSymbols> {
     let mut symbols = DeviceSymbols::default();
-    match fatbin.smallest_readable() {
-        Some(image) => symbols.read(image).ok().map(|()| symbols.kernels),
-        None => fatbin.is_empty().then_some(symbols.kernels),
+    for fatbin in fatbins.into_iter().filter(|fatbin| !fatbin.is_empty()) {
+        symbols.read(fatbin.smallest_readable()?).ok()?;
     }
+    Some(symbols)
+}
+
+pub(super) fn kernels(fatbin: &Fatbin) -> Option<Names> {
+    Some(symbols([fatbin])?.kernels)
 }
 
 fn may_have_kernels(fatbin: &Fatbin) -> bool {
@@ -163,13 +167,29 @@ impl<'a> Code<'a> {
         }
         let is_served = |module: &&Fatbin| linked.iter().any(|&arch| module.best_for(arch).is_some());
         let unserved = self.modules.iter().filter(|module| !is_served(module));
-        let images = unserved.filter(|module| may_have_kernels(module)).flat_map(|module| &module.images);
+        let unserved: Vec<_> = unserved.filter(|module| may_have_kernels(module)).collect();
+        let images = unserved.iter().flat_map(|module| &module.images);
         let left_out: BTreeMap<_, _> = images.map(|image| ((image.kind, image.arch), image.name())).collect();
+        if left_out.is_empty() {
+            return None;
+        }
         let message = format!("the device link in {} is for an architecture that its modules lack", self.file.label());
         let finding = says(message)
             .detail(format!("it is for {}; modules have {}", list(&linked), list(left_out.values())))
             .detail("their kernels are missing from it, so launches may fail with `invalid device function`")
             .help("give the device link the -arch of the compiles, or link through cudald");
-        (!left_out.is_empty()).then(|| Finding::fault(ARCHITECTURE, finding))
+        Some(match self.unmet_need(&unserved) {
+            Some(name) => {
+                let why = format!("the driver cannot link them at load either, since no module defines {name}");
+                Finding::fault("device-link", finding.detail(why))
+            }
+            None => Finding::fault(ARCHITECTURE, finding),
+        })
+    }
+
+    /// A device symbol that `users` need in vain. nvlink brings in libcudadevrt only for the modules that it reads.
+    fn unmet_need(&self, users: &[&Fatbin]) -> Option<String> {
+        let (wanted, all) = (symbols(users.iter().copied())?, symbols(&self.modules)?);
+        wanted.undefined.iter().find(|name| !all.defines(name) && !is_built_in(name)).map(|name| demangle(name))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::groups::{Absent, Form, Group, Groups, Role, Shape, Sorter};
 use super::host_side::HostSide;
-use super::{ARCHITECTURE, Code};
+use super::{ARCHITECTURE, Code, KERNEL};
 use crate::base::text::{brief_list, demangle, list};
 use crate::base::{Arch, Version};
 use crate::check::finding::{Finding, says};
@@ -58,7 +58,7 @@ pub(in crate::check) struct Coverage {
     /// The architectures of the device links' machine code, with kernels or without.
     linked_for: Option<BTreeSet<Arch>>,
     /// The kernels that the host registers and no image holds.
-    uncompiled: Names,
+    pruned: Names,
 }
 
 /// What a file's code does on one GPU.
@@ -67,6 +67,8 @@ pub(in crate::check) struct Answer {
     pub finding: Option<Finding>,
     pub driver: Option<Need>,
     pub needs_driver_to_finish: bool,
+    /// The driver links the modules, and so takes nothing from the device link.
+    pub is_linked_at_load: bool,
 }
 
 /// What becomes of one group on a GPU.
@@ -82,7 +84,7 @@ impl Coverage {
     pub(in crate::check) fn of(code: &Code, is_nvidias: bool, request: &Request) -> (Self, Absent) {
         let host = HostSide::of(code);
         let static_library = if is_nvidias || code.is_empty() { None } else { host.static_library() };
-        let (groups, mut absent) = Sorter::new(code, &host, (is_nvidias, static_library.is_some()), request).sort();
+        let (groups, mut absent) = Sorter::new(code, &host, is_nvidias, static_library.is_some(), request).sort();
         let linked_for = code.device_links.iter().flat_map(Fatbin::sass_archs).collect();
         let coverage = Self {
             label: code.file.label(),
@@ -90,7 +92,7 @@ impl Coverage {
             static_library,
             groups,
             linked_for: (!code.device_links.is_empty()).then_some(linked_for),
-            uncompiled: std::mem::take(&mut absent.uncompiled),
+            pruned: std::mem::take(&mut absent.pruned),
         };
         (coverage, absent)
     }
@@ -104,13 +106,13 @@ impl Coverage {
     pub(in crate::check) fn uneven_kernels(&self) -> Vec<Finding> {
         let uneven = self.groups.iter().filter(|(shape, _)| !shape.without.is_empty());
         let uneven = uneven.map(|(shape, group)| (&group.kernels, list(shape.without.iter().map(|form| &form.name))));
-        let uncompiled = (!self.uncompiled.is_empty()).then(|| (&self.uncompiled, "every architecture".to_owned()));
+        let pruned = (!self.pruned.is_empty()).then(|| (&self.pruned, "every architecture".to_owned()));
         let note = |(kernels, images): (&Names, String)| {
             let kernels = brief_list(kernels.iter().map(|kernel| demangle(kernel)));
             let finding = says(format!("{} registers {kernels}, which its code for {images} lacks", self.label));
-            Finding::note("kernel", finding.detail("a launch there fails with `named symbol not found`"))
+            Finding::note(KERNEL, finding.detail("a launch there fails with `named symbol not found`"))
         };
-        uneven.chain(uncompiled).map(note).collect()
+        uneven.chain(pruned).map(note).collect()
     }
 
     /// The oldest driver that loads the least demanding image of each group.
@@ -202,7 +204,7 @@ impl Coverage {
         let (failing, running): (Vec<_>, Vec<_>) = deciding.into_iter().partition(|fate| fate.runs == Runs::No);
         let needs: Vec<_> = running.iter().filter_map(driver_for).collect();
         let worst = running.iter().map(|fate| fate.runs).max();
-        let (runs, finding) = if !failing.is_empty() || !self.uncompiled.is_empty() {
+        let (runs, finding) = if !failing.is_empty() || !self.pruned.is_empty() {
             let is_partly = running.iter().any(|fate| !fate.shape.is_nvidias && !is_redone(fate));
             (if is_partly { Runs::Partly } else { Runs::No }, Some(self.no_code(gpu, &failing, is_partly)))
         } else if let Some(name) = self.static_library
@@ -214,7 +216,8 @@ impl Coverage {
             (worst?, None)
         };
         let driver = Need::greatest(needs.iter()).cloned();
-        Some(Answer { runs, finding, driver, needs_driver_to_finish: worst > Some(Runs::Yes) })
+        let is_linked_at_load = running.iter().any(is_redone);
+        Some(Answer { runs, finding, driver, needs_driver_to_finish: worst > Some(Runs::Yes), is_linked_at_load })
     }
 
     fn no_code(&self, gpu: Arch, failing: &[Fate], is_partly: bool) -> Finding {
@@ -222,7 +225,7 @@ impl Coverage {
         let which = if is_partly { format!("some kernels in {label} have") } else { format!("{label} has") };
         let mut finding = says(format!("{which} no code for {gpu}"));
         let is_uneven = |fate: &Fate| fate.loaded.is_some_and(|form| fate.shape.without.contains(form));
-        let kernels: BTreeSet<_> = failing.iter().flat_map(|it| &it.group.kernels).chain(&self.uncompiled).collect();
+        let kernels: BTreeSet<_> = failing.iter().flat_map(|it| &it.group.kernels).chain(&self.pruned).collect();
         if !kernels.is_empty() && (is_partly || failing.iter().all(is_uneven)) {
             finding = finding.detail(format!("such as {}", brief_list(kernels.into_iter().map(|it| demangle(it)))));
         }
@@ -243,16 +246,21 @@ impl Coverage {
     }
 }
 
-/// The advice for code that `toolkit` has built without `gpu`.
-fn how_to_compile(gpu: Arch, toolkit: Option<Version>) -> String {
-    let option = format!("-gencode arch=compute_{0},code=sm_{0}", gpu.short_name());
-    let first_release = match gpu.number {
+/// The first CUDA release that supports `gpu`.
+pub(in crate::check) fn first_release_for(gpu: Arch) -> Version {
+    match gpu.number {
         89 | 90 => Version::new(11, 8),
         100 | 101 | 120 => Version::new(12, 8),
         103 | 121 => Version::new(12, 9),
         88 | 110 => Version::new(13, 0),
         _ => Version::OLDEST,
-    };
+    }
+}
+
+/// The advice for code that `toolkit` has built without `gpu`.
+fn how_to_compile(gpu: Arch, toolkit: Option<Version>) -> String {
+    let option = format!("-gencode arch=compute_{0},code=sm_{0}", gpu.short_name());
+    let first_release = first_release_for(gpu);
     match toolkit {
         Some(toolkit) if !toolkit.links(gpu) => {
             let last = (9..toolkit.major).rfind(|&major| Version::new(major, 0).links(gpu));

@@ -83,8 +83,8 @@ pub(super) type Groups = BTreeMap<Shape, Group>;
 pub(in crate::check) struct Absent {
     /// A module has them, and its device link does not.
     pub dropped: Names,
-    /// The compiler's passes for the device never saw them.
-    pub uncompiled: Names,
+    /// Only the code for some other architecture had them, and that has been taken out.
+    pub pruned: Names,
 }
 
 /// Which images are decompressed, to compare their kernels.
@@ -111,7 +111,8 @@ impl<'c, 'a> Sorter<'c, 'a> {
     pub(super) fn new(
         code: &'c Code<'a>,
         host: &'c HostSide<'c, 'a>,
-        (is_all_nvidias, has_static_library): (bool, bool),
+        is_all_nvidias: bool,
+        has_static_library: bool,
         request: &'c Request,
     ) -> Self {
         let size: usize = code.whole.iter().chain(&code.device_links).map(|fatbin| fatbin.bytes.len()).sum();
@@ -233,14 +234,9 @@ impl<'c, 'a> Sorter<'c, 'a> {
         }
         let is_compiled = |name: &[u8]| self.seen.contains(name) || of_modules.contains(name);
         if matches!(self.depth, Depth::All) {
-            for (mangled, plain) in
-                self.host.launched().filter(|&(one, other)| !is_compiled(one) && !is_compiled(other))
-            {
-                let mut names = [mangled, plain].into_iter();
-                absent
-                    .uncompiled
-                    .extend(names.find(|it| self.host.has_one_stub(it) && self.host.registers(it)).map(Vec::from));
-            }
+            let is_registered = |name: &&[u8]| self.host.has_one_stub(name) && self.host.registers(name);
+            let lacking = self.host.launched().filter(|names| !names.iter().any(|name| is_compiled(name)));
+            absent.pruned = lacking.filter_map(|names| names.into_iter().find(is_registered)).map(Vec::from).collect();
         }
         absent
     }

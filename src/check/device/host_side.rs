@@ -71,10 +71,10 @@ impl<'c, 'a> HostSide<'c, 'a> {
     }
 
     /// The kernels that have a launcher, by their mangled names and by the names that `extern "C"` would give.
-    pub(super) fn launched(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+    pub(super) fn launched(&self) -> impl Iterator<Item = [&'a [u8]; 2]> {
         self.functions().keys().filter_map(|function| {
             let mangled = first_name(function)?.strip_prefix(LAUNCHER)?;
-            Some((mangled, first_name(mangled).unwrap_or(mangled)))
+            Some([mangled, first_name(mangled).unwrap_or(mangled)])
         })
     }
 }

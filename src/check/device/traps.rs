@@ -1,7 +1,7 @@
 //! Host functions that link, and fail when they are used.
 
-use super::Code;
 use super::host_side::LAUNCHER;
+use super::{Code, KERNEL};
 use crate::base::text::{brief_list, demangle};
 use crate::check::finding::{Finding, says};
 use crate::device::module::{LINKED_CODE, MODULE_CODE};
@@ -52,7 +52,7 @@ impl Trap {
         let names = brief_list(used.iter().map(|(trap, _)| demangle(&trap.symbol)));
         let finding = match first.cause {
             Cause::DroppedKernel => says(format!("the device link in {file} has left out {names}"))
-                .detail(format!("{user} launches it, which fails with `named symbol not found`"))
+                .detail(format!("{user} refers to it, and a launch fails with `named symbol not found`"))
                 .help("give the device link -Xnvlink --ignore-host-info, or leave it to cudald"),
             Cause::DeviceFunction => {
                 says(format!("the __device__ function {names} in {file} takes the place of a host function"))
@@ -60,7 +60,7 @@ impl Trap {
                     .help("rename the __device__ function, or make it static or __host__ __device__")
             }
         };
-        Some(Finding::fault(if first.cause == Cause::DroppedKernel { "kernel" } else { "device-function" }, finding))
+        Some(Finding::fault(if first.cause == Cause::DroppedKernel { KERNEL } else { "device-function" }, finding))
     }
 }
 
@@ -99,6 +99,9 @@ pub(in crate::check) fn traps(code: &Code, dropped: &Names) -> Vec<Trap> {
                     trap.user.get_or_insert_with(|| demangle(function.name));
                 }
             }
+        }
+        for name in callee.in_data().filter(|&name| dropped.contains(name)) {
+            traps.entry(name).and_modify(|trap| _ = trap.user.get_or_insert("a table of functions".into()));
         }
     }
     let mut traps: Vec<_> = traps.into_values().collect();

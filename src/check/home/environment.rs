@@ -4,6 +4,8 @@ use super::requirements::CondaRecord;
 use super::{Requirement, Tree};
 use crate::base::limits::read_text;
 use crate::base::text::{base_name, extension, show};
+use crate::check::facts::is_nvidias;
+use crate::formats::names::split_file_name;
 use crate::toolkit::install::{glob_below, matches};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -41,6 +43,15 @@ struct Installed {
     files: HashSet<PathBuf>,
     requirements: Vec<Requirement>,
     is_condas: bool,
+}
+
+impl Installed {
+    /// Whether it has brought relatives of the library `soname`, and no release of that one.
+    fn does_without(&self, soname: &[u8]) -> bool {
+        let (own, names) = (Requirement::parse(&self.name), || self.files.iter().map(base_name));
+        let stem = |name| split_file_name(name).map(|(stem, _)| stem);
+        own.holds(soname) && names().any(|name| own.holds(name)) && names().all(|name| stem(name) != stem(soname))
+    }
 }
 
 /// What the directory of a file lies in.
@@ -97,6 +108,10 @@ impl Environment {
     /// A package that should have brought the library `soname` which `user` needs, after the package that requires it.
     pub(in crate::check) fn promise_of(&self, soname: &[u8], user: &Path) -> Option<(&str, &str)> {
         let (installed, user) = (self.installed.get_or_init(|| self.read_records()), user.canonicalize().ok()?);
+        // NCCL's package is installed as promised, even if it has never had a libnccl_ep.
+        if is_nvidias(soname) && installed.iter().any(|package| package.does_without(soname)) {
+            return None;
+        }
         installed.iter().find_map(|package| {
             // conda has metapackages, which require what the files of another package need.
             let counts = |requirement: &Requirement| {
@@ -111,7 +126,8 @@ impl Environment {
     fn read_records(&self) -> Vec<Installed> {
         let read = |file: PathBuf| read_text(&file).ok().flatten().unwrap_or_default();
         let libraries = |base: &Path, files: &mut dyn Iterator<Item = &str>| {
-            files.filter(|file| file.contains(".so")).filter_map(|file| base.join(file).canonicalize().ok()).collect()
+            let paths = files.filter(|file| file.contains(".so")).map(|file| base.join(file));
+            paths.map(|path| path.canonicalize().unwrap_or(path)).collect()
         };
         let mut installed = Vec::new();
         if let Some(site) = &self.site {

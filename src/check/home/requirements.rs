@@ -66,7 +66,7 @@ impl Requirement {
         Ok(serde_json::from_slice::<CondaRecord>(index)?.requirements())
     }
 
-    fn parse(spec: &str) -> Self {
+    pub(super) fn parse(spec: &str) -> Self {
         let (wanted, marker) = spec.split_once(';').unwrap_or((spec, ""));
         let wanted = wanted.trim();
         let end_of_name = || wanted.find(|letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter));

@@ -79,7 +79,7 @@ fn executable_stack(file: &Library, loaded: &Loaded) -> Option<Diagnostic> {
     if stack.p_flags.get(LE) & PF_X == 0 || tables::is_program(root) {
         return None;
     }
-    let c_library = loaded.scope().find(|it| it.soname() == b"libc.so.6" && !loaded.opener.is_stand_in(it));
+    let c_library = loaded.scope().find(|it| it.soname() == b"libc.so.6" && !loaded.opener.is_substitute(it));
     let glibc = c_library.and_then(|it| tables::versions_defined(it.elf).into_iter().filter_map(glibc_release).max());
     let message = format!("{} asks for an executable stack, so glibc 2.41 and later refuse to dlopen it", file.label());
     let finding =

@@ -55,7 +55,7 @@ pub(super) fn survey<'a>(root: Library<'a>, subject: &Subject, checker: &Checker
     let request = &checker.request;
     let environment = if subject.package.is_none() { checker.environment_of(&subject.path) } else { None };
     let open = |path: &Path| subject.open(path, store).ok();
-    let opener = Opener::new(&root, (subject, environment.as_deref()), request, (store, &open));
+    let opener = Opener::new(&root, subject, environment.as_deref(), request, store, &open);
     let process = opener.start(root);
     let facts_of = |library: &Library| checker.facts.get(&library.file.path, || Facts::of(&Code::of(library), request));
     let facts: Vec<_> = process.libraries.iter().map(facts_of).collect();

@@ -8,7 +8,7 @@ use crate::check::home::{Environment, Package, Requirement, Tree};
 use crate::check::{Request, Subject};
 use crate::device::libraries::{self, CudaLibrary};
 use crate::formats::{Elf, Store, tables};
-use crate::resolve::dependencies::{Loader, Open, Setting};
+use crate::resolve::dependencies::{Loader, Open, Surroundings};
 use crate::resolve::{Library, Process};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
@@ -67,15 +67,17 @@ pub(super) struct Opener<'a, 'o> {
 impl<'a, 'o> Opener<'a, 'o> {
     pub(super) fn new(
         root: &Library<'a>,
-        (subject, environment): (&'o Subject, Option<&'o Environment>),
+        subject: &'o Subject,
+        environment: Option<&'o Environment>,
         request: &'o Request,
-        (store, open): (&'a Store, Open<'a, 'o>),
+        store: &'a Store,
+        open: Open<'a, 'o>,
     ) -> Self {
         let loader = Loader::new(&request.sysroot, root.elf, open);
         let (loaded, global, has_interpreter) = Default::default();
         let mut opener = Self { loader, request, subject, environment, store, loaded, global, has_interpreter };
         if let Some(package) = &subject.package {
-            opener.loader.setting = Setting { package: Some(package.dir.clone()), ..Setting::default() };
+            opener.loader.surroundings = Surroundings { package: Some(package.dir.clone()), ..Surroundings::default() };
         } else if let Some(environment) = environment
             && !tables::is_program(root.elf)
         {
@@ -89,11 +91,11 @@ impl<'a, 'o> Opener<'a, 'o> {
         if let Some(interpreter) = interpreter.and_then(|path| self.open(path, root)) {
             self.has_interpreter = true;
             if interpreter.dynamic.runpath.is_none() {
-                self.loader.setting.program_dirs = self.loader.run_path(interpreter.dynamic.rpath, &interpreter);
+                self.loader.surroundings.program_dirs = self.loader.run_path(interpreter.dynamic.rpath, &interpreter);
             }
             self.load(interpreter);
         }
-        self.loader.setting.preloaded_dirs = environment.preloaded_dirs.clone();
+        self.loader.surroundings.preloaded_dirs = environment.preloaded_dirs.clone();
         let mut local = Vec::new();
         for framework in &FRAMEWORKS {
             let wanted = root.dynamic.needed.iter().filter(|soname| starts_with_any(soname, framework.libraries));
@@ -160,7 +162,7 @@ impl<'a, 'o> Opener<'a, 'o> {
         }
         let found = self.loader.find(process, soname, user)?;
         // The machine on which a package is installed has a C library and a driver, but need not have CUDA.
-        let is_foreign = self.is_stand_in(&found) && !is_of_driver(soname);
+        let is_foreign = self.is_substitute(&found) && !is_of_driver(soname);
         let is_dependencys = self.requirement_for(soname).is_some() || is_nvidias(soname) || is_of_framework(soname);
         (!(is_foreign && is_dependencys)).then_some(found)
     }
@@ -176,7 +178,7 @@ impl<'a, 'o> Opener<'a, 'o> {
     }
 
     /// Whether `library` is this machine's, and stands for that of the machine on which a package is installed.
-    pub(super) fn is_stand_in(&self, library: &Library) -> bool {
+    pub(super) fn is_substitute(&self, library: &Library) -> bool {
         self.request.sysroot.as_os_str().is_empty()
             && self.package().is_some_and(|package| !library.file.path.starts_with(&package.dir))
     }

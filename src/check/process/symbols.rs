@@ -78,7 +78,7 @@ fn is_explained(loaded: &Loaded, user: usize, reference: &Reference) -> bool {
     reference.name.starts_with(libraries::REGISTER_PREFIX)
         || is_of_host && !tables::is_program(process.libraries[0].elf)
         || provider.is_some_and(lacks_version)
-        || opener.is_stand_in(&process.libraries[user])
+        || opener.is_substitute(&process.libraries[user])
 }
 
 /// Whether a library that was not found may define it.
@@ -182,11 +182,11 @@ fn of_others(loaded: &Loaded, user: usize, references: Vec<Reference>) -> Vec<Fi
     }
     let finding = says(format!("{label} needs {}, which nothing that it loads defines", names(unmet.iter().copied())))
         .details(loaded.route(user));
-    let is_of_stand_in = |reference: &&Reference| {
-        loaded.scope().any(|library| Some(library.soname()) == reference.library() && opener.is_stand_in(library))
+    let is_of_substitute = |reference: &&Reference| {
+        loaded.scope().any(|library| Some(library.soname()) == reference.library() && opener.is_substitute(library))
     };
     findings.push(match unmet.iter().take(3).find_map(|reference| near_miss::find(loaded, reference)) {
-        _ if unmet.iter().all(is_of_stand_in) => {
+        _ if unmet.iter().all(is_of_substitute) => {
             Finding::gap(KIND, finding.detail("the machine on which the package is installed may have it"))
         }
         Some((other, name)) => Finding::fault(

@@ -2,10 +2,9 @@
 
 use super::Loaded;
 use crate::base::text::{brief_list, os, show};
-use crate::check::facts::glibc_release;
+use crate::check::facts::glibc_for;
 use crate::check::finding::{Finding, says};
 use crate::formats::names::is_system_file;
-use crate::formats::tables::versions_needed;
 use crate::resolve::Library;
 
 const CXX_RUNTIME: &[u8] = b"libstdc++.so.6";
@@ -21,7 +20,7 @@ pub(super) fn unmet(loaded: &Loaded) -> Vec<Finding> {
             let finding =
                 says(format!("{label} needs {versions}, which {} lacks", provider.label())).details(loaded.route(user));
             let kind = if is_system_file(provider.soname()) { "host-libraries" } else { "unresolved" };
-            findings.push(match opener.is_stand_in(provider) {
+            findings.push(match opener.is_substitute(provider) {
                 true => Finding::gap(kind, finding.detail("the machine on which the package is installed may have it")),
                 false => Finding::fault(kind, finding.help(cure(provider, &label, of_user[0].1))),
             });
@@ -41,7 +40,7 @@ fn cure(provider: &Library, user: &str, version: &[u8]) -> String {
 /// pip installs a wheel wherever its tag allows.
 fn beyond_wheels_tag(loaded: &Loaded) -> Option<Finding> {
     let (file, promised) = (&loaded.process.libraries[0], loaded.opener.package()?.promised_glibc()?);
-    let needed = versions_needed(file.elf).into_iter().filter_map(|(_, version)| glibc_release(version)).max()?;
+    let needed = glibc_for(file.elf)?;
     let finding = says(format!("{} needs glibc {needed}, and its wheel's tag promises {promised}", file.label()))
         .help(format!("build it on glibc {promised}, or tag the wheel manylinux_{}_{}", needed.major, needed.minor));
     (loaded.has_cuda && needed > promised).then(|| Finding::fault("host-libraries", finding))

@@ -123,18 +123,14 @@ fn compiled_for(summary: &Summary, has_faults: bool) -> Vec<String> {
 }
 
 fn row(gpu: &Gpu, summary: &Summary) -> String {
-    let answer = match gpu.runs {
-        Runs::Partly | Runs::No => {
-            let which = if gpu.runs == Runs::No { "no code" } else { "no code for some kernels" };
-            return match gpu.lacking.as_slice() {
-                [file] => format!("{which} in {}", show(file)),
-                files => format!("{which} in {}", count(files.len(), "file")),
-            };
-        }
-        Runs::Unknown => return Runs::Unknown.describe().into(),
-        Runs::Yes => "machine code",
-        Runs::AfterLink => "linked at load",
-        Runs::AfterJit => "through PTX",
-    };
-    format!("{answer}{}", newer_driver(gpu.driver.as_ref(), summary.driver))
+    let files = |files: &[&Path]| if let [file] = files { show(file) } else { count(files.len(), "file") };
+    let driver = newer_driver(gpu.driver.as_ref(), summary.driver);
+    match gpu.runs {
+        Runs::Yes => format!("machine code{driver}"),
+        Runs::AfterLink => format!("linked at load in {}{driver}", files(&gpu.unfinished)),
+        Runs::AfterJit => format!("through PTX in {}{driver}", files(&gpu.unfinished)),
+        Runs::Unknown => Runs::Unknown.describe().into(),
+        Runs::Partly => format!("no code for some kernels in {}", files(&gpu.lacking)),
+        Runs::No => format!("no code in {}", files(&gpu.lacking)),
+    }
 }

@@ -14,7 +14,7 @@ pub(crate) type Open<'a, 'o> = &'o dyn Fn(&Path) -> Option<&'a File>;
 
 /// How the place of a file changes the search for its libraries.
 #[derive(Default)]
-pub(crate) struct Setting {
+pub(crate) struct Surroundings {
     /// The RPATH of the program that opens the file.
     pub program_dirs: Vec<PathBuf>,
     /// Directories whose libraries that program opens by path. They come before the system's.
@@ -26,7 +26,7 @@ pub(crate) struct Setting {
 
 /// The search rules for one process.
 pub(crate) struct Loader<'a, 'o> {
-    pub setting: Setting,
+    pub surroundings: Surroundings,
     system: System,
     sysroot: PathBuf,
     open: Open<'a, 'o>,
@@ -41,8 +41,8 @@ impl<'a, 'o> Loader<'a, 'o> {
     /// The loader of the machine in `sysroot` that runs `program`.
     pub(crate) fn new(sysroot: &Path, program: Elf, open: Open<'a, 'o>) -> Self {
         let system = System::new(sysroot, Target::of(program.machine()).unwrap_or(Target::HOST));
-        let (setting, configured_dirs, cache) = Default::default();
-        Self { setting, system, sysroot: sysroot.to_owned(), open, link_dirs: None, configured_dirs, cache }
+        let (surroundings, configured_dirs, cache) = Default::default();
+        Self { surroundings, system, sysroot: sysroot.to_owned(), open, link_dirs: None, configured_dirs, cache }
     }
 
     /// A linker's imitation of it, which starts with `dirs`.
@@ -70,8 +70,13 @@ impl<'a, 'o> Loader<'a, 'o> {
             tuned.find_map(open).or_else(|| open(dir.join(name)))
         };
         let told = self.told_dirs(process, user).into_iter().filter(|dir| self.is_within_reach(dir));
-        let mut dirs =
-            self.link_dirs.iter().flatten().cloned().chain(told).chain(self.setting.preloaded_dirs.iter().cloned());
+        let mut dirs = self
+            .link_dirs
+            .iter()
+            .flatten()
+            .cloned()
+            .chain(told)
+            .chain(self.surroundings.preloaded_dirs.iter().cloned());
         if let Some(found) = dirs.find_map(open_in) {
             return Some(found);
         }
@@ -95,7 +100,7 @@ impl<'a, 'o> Loader<'a, 'o> {
 
     fn is_within_reach(&self, path: &Path) -> bool {
         let is_below = |dir: &Path| !dir.as_os_str().is_empty() && path.starts_with(dir);
-        self.setting.package.as_ref().is_none_or(|package| is_below(package) || is_below(&self.sysroot))
+        self.surroundings.package.as_ref().is_none_or(|package| is_below(package) || is_below(&self.sysroot))
     }
 
     fn configured_dirs(&self) -> &[PathBuf] {
@@ -114,9 +119,9 @@ impl<'a, 'o> Loader<'a, 'o> {
             for ancestor in process.ancestry(user).filter(|ancestor| ancestor.dynamic.runpath.is_none()) {
                 dirs.extend(self.run_path(ancestor.dynamic.rpath, ancestor));
             }
-            dirs.extend_from_slice(&self.setting.program_dirs);
+            dirs.extend_from_slice(&self.surroundings.program_dirs);
         }
-        if self.setting.package.is_none()
+        if self.surroundings.package.is_none()
             && let Some(list) = variable("LD_LIBRARY_PATH")
         {
             let entries = list.as_bytes().split(|byte| b":;".contains(byte));

@@ -4,7 +4,7 @@ mod binding;
 mod loader;
 
 pub(crate) use binding::unbound;
-pub(crate) use loader::{Loader, Open, Setting};
+pub(crate) use loader::{Loader, Open, Surroundings};
 
 use super::SearchPath;
 use crate::base::text::{base_name, os};

@@ -16,7 +16,7 @@ check_agrees() {
   local value answer
   value=$(./app 2>&1) || true
   answer=$(check_answer)
-  echo "$(basename "$PWD"): check says $answer, app says ${value:-nothing}"
+  echo "${PWD##*/}: check says $answer, app says ${value:-nothing}"
   if [ "$value" = "$1" ]; then [[ $answer = yes || $answer = jit ]]; else [[ $answer = no || $answer = partly ]]; fi
 }
 

@@ -54,6 +54,8 @@ fn summary_has_every_current_gpu(t: &Bench) {
     let run = t.ok("cudald check folder");
     run.says("sm_89   L4, RTX 4090   machine code").says("H100, H200     no code in folder/tests/libold.so");
     run.says("needs driver ").says("needs glibc 2.");
+    let run = t.fails("cudald check --strict --arch sm_90 --exclude tests folder");
+    run.says("H100, H200     through PTX in folder/libnew.so").says("compile or link code for folder/libnew.so");
     let summary = serde_json::from_str::<Value>(&t.ok("cudald check --json folder").stdout).unwrap()["summary"].take();
     assert_eq!(
         Vec::from_iter(summary["serves"].as_array().unwrap().iter().map(|it| &it["architecture"])),

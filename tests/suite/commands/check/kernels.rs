@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         kernel_that_the_device_link_dropped,
         device_function_takes_a_host_name,
         driver_links_each_device_link_that_lacks_the_gpu,
+        driver_cannot_link_without_the_device_runtime,
     ]
 }
 
@@ -47,15 +48,22 @@ fn kernel_that_the_device_link_dropped(t: &Bench) {
         r#"__global__ void inner() {} extern "C" __global__ void outer() {} void warm() { inner<<<1, 1>>>(); }"#;
     t.nvcc_text("k", source, "-dc -arch=sm_80 -Xcompiler -fvisibility=default");
     t.write("main.c", "void outer(void); void *volatile launched; int main(void) { launched = outer; }");
+    t.write("table.c", "void outer(void); void (*kernels[])(void) = {outer}; int main(void) {}");
     mock::object(t, "idle", "main=0");
     t.ok(&format!("{DLINK} k.o -o dlink.o; {DLINK} -Xnvlink --ignore-host-info k.o -o all.o"));
     for flags in ["-pie", "-O2 -fno-pie -no-pie"] {
-        t.ok(&format!("gcc {flags} main.c k.o dlink.o $CUDART -lstdc++ -o app"));
-        t.fails("cudald check app").says("has left out outer\n  main launches it");
+        for (source, user) in [("main.c", "main"), ("table.c", "a table of functions")] {
+            t.ok(&format!("gcc {flags} {source} k.o dlink.o $CUDART -lstdc++ -o app"));
+            t.fails("cudald check app").says(&format!("has left out outer\n  {user} refers to it"));
+        }
     }
+    answers(t, "sm_80 app", "no", 1);
+    // For another GPU the driver links the module, which has the kernel.
+    answers(t, "sm_90 app", "jit", 1);
     // A kernel that nothing launches is meant to be left out.
     t.ok("gcc main.c k.o all.o $CUDART -lstdc++ -o kept; g++ idle.o k.o dlink.o $CUDART -o idle");
-    t.ok("cudald check --strict --arch sm_80 kept idle");
+    t.ok("g++ -no-pie idle.o k.o dlink.o $CUDART -o fixed; g++ -shared k.o dlink.o $CUDART -o libk.so");
+    t.ok("cudald check --strict --arch sm_80 kept idle fixed libk.so");
 }
 
 fn device_function_takes_a_host_name(t: &Bench) {
@@ -90,4 +98,12 @@ fn driver_links_each_device_link_that_lacks_the_gpu(t: &Bench) {
     answers(t, "sm_80 libk.so", "yes", 0);
     answers(t, "sm_90 libk.so", "jit", 0);
     answers(t, "sm_100 libk.so", "partly", 1);
+}
+
+/// nvlink for another architecture does not see that the module needs libcudadevrt.
+fn driver_cannot_link_without_the_device_runtime(t: &Bench) {
+    t.rdc("parent");
+    t.ok("nvcc -arch=sm_75 -L$CUDA_LIB -Xcompiler -fPIC -dlink parent.o -o dlink.o");
+    t.ok("g++ -shared parent.o dlink.o -L$CUDA_LIB -lcudadevrt $CUDART -o libk.so");
+    t.fails("cudald check --arch sm_80 libk.so").says("on sm_80: does not run").says("no module defines __cuda");
 }

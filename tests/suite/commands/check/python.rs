@@ -53,6 +53,13 @@ fn framework_comes_first(t: &Bench) {
 
 fn removed_or_swapped_wheel(t: &Bench) {
     environment(t);
+    // An optional extension needs a relative of cuBLAS, which the installed package never had.
+    t.write(format!("{SITE}/nvidia_cublas_cu12-12.1.dist-info/RECORD"), "nvidia/cublas/lib/libcublas.so.12,,\n");
+    t.write(format!("{SITE}/torch-2.0.dist-info/RECORD"), "torch/lib/libtorch_cuda.so,,\ntorch/extra.so,,\n");
+    mock::shared(t, "build/libcublas_extra.so.0", "extra=0", "");
+    mock::shared(t, &format!("{SITE}/torch/extra.so"), "PyInit_extra=extra", "build/libcublas_extra.so.0");
+    t.ok("cudald check env").says("not checked: libcublas_extra.so.0");
+    t.ok(&format!("rm {SITE}/torch/extra.so"));
     mock::shared(t, &format!("{SITE}/nvidia/cublas/lib/libcublas.so.12"), "cublasInit=0", "");
     t.fails(IMPORT).says("undefined symbol: cublasCreate");
     t.fails("cudald check env").says(&format!("{SITE}/nvidia/cublas/lib/libcublas.so.12 is too old"));
