@@ -1,4 +1,4 @@
-# The rows of benches/run for CUDALD_COMPRESS, CUDALD_ARCH and cudald shrink.
+# The rows of benches/run for CUDALD_COMPRESS, CUDALD_ARCH, CUDALD_REMOVE and cudald shrink.
 # shellcheck shell=bash disable=SC2154
 
 megabytes() { quotient "$1" 1e6 2; }
@@ -98,4 +98,33 @@ bench_shrink() {
     shrink_row 'cudald shrink --arch sm_90' 3 "$archive" shrink_into --arch sm_90
     shrink_row 'nvprune -arch=sm_90' 3 "$archive" nvprune -arch=sm_90
   fi
+}
+
+make_thrust() {
+  cat >part.cu <<'EOF'
+#include <thrust/device_ptr.h>
+#include <thrust/reduce.h>
+#include <thrust/scan.h>
+#include <thrust/sort.h>
+int PART(int *numbers, int count) {
+  auto first = thrust::device_pointer_cast(numbers);
+  thrust::sort(first, first + count);
+  thrust::inclusive_scan(first, first + count, first);
+  return thrust::reduce(first, first + count);
+}
+EOF
+  echo 'int main() {}' | g++ -xc++ -c - -o main.o
+  local start=${EPOCHREALTIME/./}
+  seq 16 | xargs -P "$(nproc)" -I{} nvcc -arch=sm_90 -DPART=part{} -c part.cu -o part{}.o
+  echo $((${EPOCHREALTIME/./} - start)) >compile-time
+}
+
+bench_fold() {
+  local link="g++ *.o ${RUNTIME[*]}" before
+  enter thrust
+  heading 'Workload | Compiling, ms | Plain link | Folding link, empty cache | Device code before, MB | after | Left'
+  race 5 "$link" "cold env CUDALD_REMOVE=duplicates cudald $link"
+  $link -o plain && before=$(device_bytes plain)
+  echo "| 16 Thrust files, CUDA $release | $(ms "$(cat compile-time)") | $(ms "${times[0]}") | $(ms "${times[1]}")" \
+    "| $(megabytes "$before") | $(megabytes "$(device_bytes app)") | $(quotient "100 * $(device_bytes app)" "$before" 1)% |"
 }

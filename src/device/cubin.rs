@@ -1,10 +1,13 @@
 //! What a cubin holds, for comparing a module's with the one that nvlink made of it, and for editing it.
 
 mod edit;
+mod info;
+mod kernels;
 mod sass;
 mod tables;
 
 pub(crate) use edit::Cubin;
+pub(crate) use kernels::Separable;
 pub(crate) use tables::Use;
 
 use crate::formats::{Elf, Section};

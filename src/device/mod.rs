@@ -3,6 +3,7 @@
 pub(crate) mod claims;
 pub(crate) mod cubin;
 pub(crate) mod fatbin;
+pub(crate) mod fold;
 pub(crate) mod host;
 pub(crate) mod libraries;
 pub(crate) mod module;
@@ -19,3 +20,6 @@ pub(crate) mod symbols;
 pub(crate) mod traits;
 
 pub(crate) use module::Module;
+
+/// Part of the name of the kernel by which CUB learns the virtual architecture of its own module.
+pub(crate) const CUB_PROBE: &[u8] = b"11EmptyKernel";

@@ -30,6 +30,11 @@ impl<'a> Context<'a, '_> {
         if self.line.is_some() || self.is_registration_certain() { Premise::Certain } else { Premise::Unregistered }
     }
 
+    /// Whether the linker surely takes the members that the model does.
+    pub(crate) fn knows_members(&self) -> bool {
+        self.link.linker().is_certain() && knows_members(self.link)
+    }
+
     /// Whether the model is certain that the linker fails on this line.
     pub(crate) fn is_sure_to_fail(&self) -> bool {
         let (link, options) = (self.link, &self.link.line.options);
@@ -61,7 +66,7 @@ impl<'a> Context<'a, '_> {
         let drops_sections = options.gc_sections || has_script;
         // A linker that may leave a program's symbol undefined can bind it to address zero.
         let may_bind_to_zero = options.ignore_unresolved && !options.shared;
-        let trusts_model = LazyCell::new(|| !may_bind_to_zero && link.linker().is_certain() && knows_members(link));
+        let trusts_model = LazyCell::new(|| !may_bind_to_zero && self.knows_members());
         let merged = LazyCell::new(|| merged_references(link));
         let mut firm = HashMap::default();
         needs.retain_mut(|need| {

@@ -3,7 +3,7 @@
 use super::{Elf, Section, Source, Symbol};
 use object::elf::{ProgramHeader64, SHT_SYMTAB, SHT_SYMTAB_SHNDX, STB_GLOBAL, STV_HIDDEN, SectionHeader64, Sym64};
 use object::read::elf::FileHeader;
-use object::{LittleEndian as LE, U64, pod};
+use object::{LittleEndian as LE, U32, U64, pod};
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -76,25 +76,48 @@ pub(crate) fn splice<'a>(
     Some(pieces)
 }
 
-/// An object with a hidden global symbol beside each of the local functions `names`. The longer
-/// symbol table goes at the end of the file, so that no index or offset changes.
+/// An object with a hidden global symbol beside each of the local functions `names`.
 pub(crate) fn with_global_functions<'n>(elf: Elf, names: impl Iterator<Item = &'n [u8]>) -> Option<Vec<u8>> {
+    let is_named = |index, name| elf.symbol_at(index).is_some_and(|it| it.local && it.is_function() && it.name == name);
+    let alias = |name: &'n [u8]| Some(((1..elf.symbol_count()).find(|&index| is_named(index, name))?, name.into()));
+    with_names(elf, Vec::new(), names.map(alias).collect::<Option<_>>()?)
+}
+
+/// An object in which some references are `renamed`, and the symbols of some numbers have hidden global `aliases`.
+/// The longer tables go at the end of the file, so that no index or offset changes.
+pub(crate) fn with_names(elf: Elf, renamed: Vec<(&[u8], Vec<u8>)>, aliases: Vec<(usize, Vec<u8>)>) -> Option<Vec<u8>> {
     let of_type = |kind| elf.sections().find(|section| section.header.sh_type.get(LE) == kind);
-    if of_type(SHT_SYMTAB_SHNDX).is_some() {
-        return None;
+    let (table, large_indices) = (of_type(SHT_SYMTAB)?, of_type(SHT_SYMTAB_SHNDX));
+    let old_strings = elf.section_at(table.header.sh_link.get(LE) as usize)?;
+    let mut symbols = pod::slice_from_all_bytes::<Sym64<LE>>(table.data).ok()?.to_vec();
+    let (mut strings, mut indices) = (old_strings.data.to_vec(), large_indices.as_ref().map(|it| it.data.to_vec()));
+    let mut add = |name: &[u8]| {
+        let offset = U32::new(LE, u32::try_from(strings.len()).ok()?);
+        strings.extend(name.iter().chain(&[0]));
+        Some(offset)
+    };
+    for (old, new) in renamed {
+        let is_it = |&index: &usize| elf.symbol_at(index).is_some_and(|it| !it.is_defined() && it.name == old);
+        let index = (1..symbols.len()).find(is_it)?;
+        symbols[index].st_name = add(&new)?;
     }
-    let table = of_type(SHT_SYMTAB)?;
-    let mut copy = elf.data.to_vec();
-    let start = pad(&mut copy, TABLE_ALIGNMENT);
-    copy.extend(table.data);
-    for name in names {
-        let (_, &local) = elf.symbol_entries().find(|(it, _)| it.local && it.is_function() && it.name == name)?;
-        let mut global = Sym64 { st_other: local.st_other | STV_HIDDEN, ..local };
+    for (index, name) in aliases {
+        let local = *symbols.get(index)?;
+        let mut global = Sym64 { st_name: add(&name)?, st_other: local.st_other | STV_HIDDEN, ..local };
         global.set_st_info(STB_GLOBAL, local.st_type());
-        copy.extend(pod::bytes_of(&global));
+        symbols.push(global);
+        if let Some(indices) = &mut indices {
+            let section = *indices.as_chunks::<4>().0.get(index)?;
+            indices.extend(section);
+        }
     }
-    let size = (copy.len() - start) as u64;
-    apply(&mut copy, [field(elf, &table.header.sh_offset, start as u64), field(elf, &table.header.sh_size, size)]);
+    let mut copy = elf.data.to_vec();
+    let tables = [(table, pod::bytes_of_slice(&symbols).to_vec()), (old_strings, strings)];
+    for (section, data) in tables.into_iter().chain(large_indices.zip(indices)) {
+        let (start, header) = (pad(&mut copy, TABLE_ALIGNMENT) as u64, section.header);
+        copy.extend(&data);
+        apply(&mut copy, [field(elf, &header.sh_offset, start), field(elf, &header.sh_size, data.len() as u64)]);
+    }
     Some(copy)
 }
 

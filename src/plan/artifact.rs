@@ -6,9 +6,11 @@
 use super::DeviceJob;
 use crate::base::text::{base_name, os, path};
 use crate::device::Module;
+use crate::device::fold::registration::Fold;
 use crate::device::shrink::{Policy, Surroundings};
 use crate::formats::patch::Patch;
 use crate::formats::{File, Source, archive_writer};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::io;
@@ -71,6 +73,14 @@ pub(crate) struct Shrinking {
     pub members: Vec<u64>,
     /// The members, or 0 for an object, whose relocatable code no listed GPU can need.
     pub linked: Vec<u64>,
+    /// The members, or 0 for an object, that lose or keep kernels of which there are copies.
+    pub folds: BTreeMap<u64, Fold>,
+}
+
+impl Shrinking {
+    pub(crate) fn fold_of(&self, source: &Source) -> Option<&Fold> {
+        self.folds.get(&source.member.map_or(0, |member| member.offset))
+    }
 }
 
 /// A file that does not exist yet.

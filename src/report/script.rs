@@ -65,7 +65,7 @@ impl Script {
                 std::iter::once(copy).chain(patches.iter().map(patch)).collect()
             }
             Step::Run { command, .. } => vec![format!("(cd {} && {})", self.word(dir), self.command(command))],
-            Step::Shrink { file, shrinking: Shrinking { policy, around, members, linked }, to } => {
+            Step::Shrink { file, shrinking: Shrinking { policy, around, members, linked, folds }, to } => {
                 let joined = |name: &str, items: Vec<String>| {
                     (!items.is_empty()).then(|| format!(" --{name}={}", items.join(",")))
                 };
@@ -77,6 +77,7 @@ impl Script {
                     joined("linked-for", around.linked_for.iter().map(ToString::to_string).collect()),
                     joined("members", members.iter().map(ToString::to_string).collect()),
                     joined("linked", linked.iter().map(ToString::to_string).collect()),
+                    joined("folds", folds.iter().map(|(member, fold)| format!("{member}={fold}")).collect()),
                 ];
                 let options: String = options.into_iter().flatten().collect();
                 vec![format!("cudald shrink --step{options} -- {} {}", self.word(&file.path), place(to))]

@@ -47,17 +47,19 @@ pub(crate) enum LibraryForm {
 pub(crate) enum Removal {
     Unused,
     Debug,
+    Duplicates,
 }
 
 pub(crate) type Removals = BTreeSet<Removal>;
 
 impl Removal {
-    pub(crate) const ALL: [Self; 2] = [Self::Unused, Self::Debug];
+    pub(crate) const ALL: [Self; 3] = [Self::Unused, Self::Debug, Self::Duplicates];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Unused => "unused",
             Self::Debug => "debug",
+            Self::Duplicates => "duplicates",
         }
     }
 }

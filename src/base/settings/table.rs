@@ -69,9 +69,12 @@ pub(crate) static TABLE: &[Setting] = &[
     },
     Setting {
         chooses_code: true,
-        ..row("CUDALD_REMOVE", "unused,debug", "Leaves that device code and data out of the output", |it, value| {
-            store(&mut it.remove, items(&show(value)).map(removal).collect::<Result<_>>()?)
-        })
+        ..row(
+            "CUDALD_REMOVE",
+            "unused,debug,duplicates",
+            "Leaves that device code and data out of the output",
+            |it, value| store(&mut it.remove, items(&show(value)).map(removal).collect::<Result<_>>()?),
+        )
     },
     row("CUDALD_LIBRARIES", "FORM", "Adds libraries as shared or as static ones", |it, value| {
         let forms = [("shared", LibraryForm::Shared), ("static", LibraryForm::Static)];

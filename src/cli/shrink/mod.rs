@@ -8,6 +8,7 @@ mod wheel;
 use crate::base::settings::{Removal, gpu, removal};
 use crate::base::text::{list, show, size};
 use crate::base::{Arch, Diagnostic};
+use crate::device::fold::registration::Fold;
 use crate::device::shrink::{Policy, Surroundings};
 use crate::execute::shrink;
 use crate::host::process::Temporary;
@@ -58,6 +59,13 @@ struct Step {
     linked_for: Vec<Arch>,
     #[arg(long, hide = true, value_delimiter = ',')]
     tables: Vec<String>,
+    #[arg(long, hide = true, value_delimiter = ',', value_parser = fold_of_member)]
+    folds: Vec<(u64, Fold)>,
+}
+
+fn fold_of_member(text: &str) -> Result<(u64, Fold)> {
+    let (member, fold) = text.split_once('=').context("it lacks =")?;
+    Ok((member.parse()?, fold.parse()?))
 }
 
 pub(super) fn run(args: Args, is_dry: bool) -> Result<()> {
@@ -65,14 +73,23 @@ pub(super) fn run(args: Args, is_dry: bool) -> Result<()> {
     let mut policy = Policy { compress, gpus, remove: remove.into_iter().collect() };
     let output = || output.as_deref().context("cudald shrink needs OUT, or else --dry-run");
     if step.step || !step.members.is_empty() || !step.linked.is_empty() {
-        let Step { members, linked, linked_for, tables, .. } = step;
-        let around = Surroundings { unused_by_host: tables.into_iter().map(Vec::from).collect(), linked_for };
-        return shrink::run(&input, &Shrinking { policy, around, members, linked }, output()?);
+        let Step { members, linked, linked_for, tables, folds, .. } = step;
+        let around =
+            Surroundings { unused_by_host: tables.into_iter().map(Vec::from).collect(), linked_for, folded: [].into() };
+        return shrink::run(
+            &input,
+            &Shrinking { policy, around, members, linked, folds: folds.into_iter().collect() },
+            output()?,
+        );
     }
     if policy == Policy::default() {
         policy = Policy { compress: true, remove: [Removal::Unused].into(), ..policy };
     }
 
+    ensure!(
+        dry_run || is_dry || !policy.removes(Removal::Duplicates),
+        "only a link can lead launches to the copy that stays: link again with CUDALD_REMOVE=duplicates"
+    );
     let job = Job { policy, is_dry: dry_run || is_dry };
     if job.is_dry {
         let outcome = shrink_any(&job, &input, Path::new(""))?;

@@ -5,7 +5,9 @@ use crate::base::settings::Removal;
 use crate::base::text::{list, size};
 use crate::base::{Arch, Diagnostic};
 use crate::device::fatbin::Kind;
-use crate::device::shrink::Policy;
+use crate::device::fold;
+use crate::device::module::{LINKED_CODE, fatbins_in};
+use crate::device::shrink::{Policy, Role, Surroundings};
 use crate::execute::shrink::Input;
 use crate::plan::Shrinking;
 use anyhow::Result;
@@ -79,9 +81,25 @@ pub(super) fn measure(
     let gpus = crate::base::settings::KNOWN_GPUS.map(|number| Choice::Gpu(Arch::plain(number)));
     for choice in Removal::ALL.map(Choice::Remove).into_iter().chain([Choice::Compress]).chain(gpus) {
         let shrinking = choice.policy().map(|policy| Shrinking { policy, around: around.clone(), ..given.clone() });
+        if choice == Choice::Remove(Removal::Duplicates) {
+            savings.bytes.insert(choice, by_folding(input)?);
+            continue;
+        }
         savings.bytes.insert(choice, input.saving(shrinking.as_ref().unwrap_or(given))?.0);
     }
     Ok((savings, warnings))
+}
+
+/// The most that folding could save. Only the link sees the launch stubs, which may keep a kernel apart.
+fn by_folding(input: &Input) -> Result<u64> {
+    let fatbins: Vec<_> = input.elves().flat_map(|elf| fatbins_in(elf, LINKED_CODE)).collect();
+    let mut saved = 0;
+    for (fatbin, folded) in fatbins.iter().zip(fold::copies(&fatbins)).filter(|(_, folded)| !folded.is_empty()) {
+        for kept in Policy::default().kept(fatbin, Role::Finished, &Surroundings { folded, ..Default::default() })? {
+            saved += kept.entry.bytes.len().saturating_sub(kept.bytes()?.len()) as u64;
+        }
+    }
+    Ok(saved)
 }
 
 /// One row for each choice on its own, and a last one for the options as given.
@@ -91,7 +109,10 @@ pub(super) fn table(name: &str, outcome: &Outcome) -> String {
         return format!("{name}: {}, and no device code that cudald can shrink\n", size(total));
     }
     let shown = bytes.iter().filter(|(choice, _)| !matches!(choice, Choice::Gpu(gpu) if !gpus.contains(gpu)));
-    let label = |choice: &Choice| choice.policy().map_or_else(|| format!("this run: {given}"), |it| options(&it));
+    let label = |choice: &Choice| match choice {
+        Choice::Remove(Removal::Duplicates) => "a link with CUDALD_REMOVE=duplicates".into(),
+        _ => choice.policy().map_or_else(|| format!("this run: {given}"), |it| options(&it)),
+    };
     let rows: Vec<_> = shown.map(|(choice, &saved)| (label(choice), saved)).collect();
     let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     let mut text = format!("{name}: {}\n  {:width$}  {:>9}  {:>9}\n", size(total), "choice", "saves", "leaves");

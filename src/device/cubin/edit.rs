@@ -144,6 +144,18 @@ impl<'a> Cubin<'a> {
         self.file.is_relocatable()
     }
 
+    /// What its header says of its format and its target.
+    pub(crate) fn identity(&self) -> Vec<u8> {
+        let header = self.file.header();
+        [pod::bytes_of(header)[..size_of::<elf::Ident>()].as_ref(), pod::bytes_of(&[header.e_version, header.e_flags])]
+            .concat()
+    }
+
+    /// The number of the section that has the names of all.
+    pub(crate) fn section_of_names(&self) -> usize {
+        self.file.header().e_shstrndx.get(LE).into()
+    }
+
     /// The only symbol table of one form.
     pub(crate) fn symbol_table(&self, is_mercury: bool) -> Option<&Section<'a>> {
         let mut tables = self.sections.iter().filter(|it| it.symbols().is_some() && it.is_mercury() == is_mercury);
@@ -185,7 +197,7 @@ impl<'a> Cubin<'a> {
         let mut table: Vec<_> = self.sections.iter().map(|section| section.header).collect();
         let mut header = *self.file.header();
         let mut out = Vec::with_capacity(old.len());
-        // Where each part with bytes lay and lies.
+        // Where each part with bytes lay and lies. One that was dropped lies nowhere.
         let mut moves = vec![(0..size_of_val(&header), 0..size_of_val(&header))];
         out.extend(pod::bytes_of(&header));
         let mut copied = out.len();
@@ -197,6 +209,7 @@ impl<'a> Cubin<'a> {
                 Part::Section(index) => {
                     let Ok(at) = self.sections.binary_search_by_key(&index, |section| section.index) else {
                         copied = copied.max(range.end);
+                        moves.extend((!range.is_empty()).then(|| (range.clone(), out.len()..out.len())));
                         continue;
                     };
                     position = Some(at);
@@ -254,10 +267,11 @@ fn moved_segment(mut segment: ProgramHeader64<LE>, moves: &[(Range<usize>, Range
         let (old, new) = &moves[moves.partition_point(|(old, _)| old.start < offset).saturating_sub(1)];
         new.end.saturating_add(offset).saturating_sub(old.end)
     };
-    let first = moves.get(moves.partition_point(|(old, _)| old.start < start)).filter(|(old, _)| old.start < end);
-    let (new_start, new_size) = match first {
-        Some((old, new)) => {
-            let new_start = new.start.saturating_sub(old.start - start);
+    let inside =
+        moves[moves.partition_point(|(old, _)| old.start < start)..].iter().take_while(|(old, _)| old.start < end);
+    let (new_start, new_size) = match inside.enumerate().find(|(_, (_, new))| !new.is_empty()) {
+        Some((dropped, (old, new))) => {
+            let new_start = new.start.saturating_sub(if dropped == 0 { old.start - start } else { 0 });
             (new_start, from_last_before(end).saturating_sub(new_start))
         }
         None => (from_last_before(start), 0),

@@ -38,8 +38,8 @@ impl Instruction {
     }
 
     /// Forms 3 and 5 have a constant as their third or second operand.
-    fn names_address_bank(self) -> bool {
-        matches!(self.opcode() >> 9, 3 | 5) && self.bits(54, 5) == ADDRESS_BANK
+    fn names_bank(self, bank: u64) -> bool {
+        matches!(self.opcode() >> 9, 3 | 5) && self.bits(54, 5) == bank
     }
 
     /// Whether it may change `register`.
@@ -52,6 +52,12 @@ impl Instruction {
     }
 }
 
+/// Whether `code` may have an operand in the constant bank of this number.
+pub(crate) fn may_read_bank(arch: Arch, code: &[u8], bank: u64) -> bool {
+    let mut instructions = code.as_chunks().0.iter().map(|&bytes| Instruction(u128::from_le_bytes(bytes)));
+    !KNOWN.contains(&arch.number) || instructions.any(|it| it.names_bank(bank) && it.opcode() != BARRIER)
+}
+
 /// The offsets of the slots that `code` reads. `None` if it may read any: the architecture or an
 /// instruction is unknown, or an index is not that of one of the `functions`, as it is before a call.
 pub(crate) fn slots_read(arch: Arch, code: &[u8], functions: &HashSet<u64>) -> Option<Vec<u64>> {
@@ -61,7 +67,7 @@ pub(crate) fn slots_read(arch: Arch, code: &[u8], functions: &HashSet<u64>) -> O
     }
     let decode = |bytes: &[u8; 16]| Instruction(u128::from_le_bytes(*bytes));
     let mut slots = Vec::new();
-    for (at, instruction) in instructions.iter().map(decode).enumerate().filter(|(_, it)| it.names_address_bank()) {
+    for (at, instruction) in instructions.iter().map(decode).enumerate().filter(|(_, it)| it.names_bank(ADDRESS_BANK)) {
         let (index, offset) = (instruction.bits(24, 8), instruction.bits(38, 16));
         let is_quad = instruction.bits(73, 3) == QUAD;
         let (offset, is_quad) = match instruction.opcode() {

@@ -2,8 +2,8 @@
 
 use crate::device::cubin::Cubin;
 use crate::device::fatbin::{Image, Kind};
-use crate::device::ptx;
 use crate::device::symbols::Names;
+use crate::device::{fold, ptx};
 use anyhow::{Context, Result};
 use memchr::memmem;
 use std::ops::Range;
@@ -15,12 +15,13 @@ const ABOUT_THE_TARGET: [&[u8]; 2] = [b".note.nv.tkinfo", b".nv.compat"];
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Edit {
     pub tables: Names,
+    pub kernels: Names,
     pub debug: bool,
 }
 
 impl Edit {
     pub(crate) fn is_empty(&self) -> bool {
-        self.tables.is_empty() && !self.debug
+        self.tables.is_empty() && self.kernels.is_empty() && !self.debug
     }
 
     /// The new code of `image`.
@@ -34,15 +35,21 @@ impl Edit {
             // They stay as empty sections, because the rest of the cubin refers to sections by number.
             debug_sections(&cubin).into_iter().for_each(|index| cubin.sections[index].data = Vec::new().into());
         }
+        if !self.kernels.is_empty() {
+            cubin.remove_kernels(&self.kernels);
+        }
         Ok(cubin.write())
     }
 
     fn apply_to_ptx(&self, text: &[u8]) -> Result<Vec<u8>> {
         let mut cuts = if self.debug { debug_directives(text) } else { Vec::new() };
+        if !self.kernels.is_empty() {
+            cuts.extend(fold::comments_on_kernels(text));
+        }
         for statement in ptx::statements(text) {
             let statement = statement?;
-            let is_table = statement.name().is_some_and(|name| self.tables.contains(name.as_bytes()));
-            if is_table || self.debug && is_debug_section(&statement) {
+            let name = statement.name().unwrap_or_default().as_bytes();
+            if self.tables.contains(name) || self.kernels.contains(name) || self.debug && is_debug_section(&statement) {
                 cuts.push(statement.range);
             }
         }

@@ -30,6 +30,8 @@ pub(crate) struct Surroundings {
     pub unused_by_host: Names,
     /// The architectures for which the modules' device links have cubins.
     pub linked_for: Vec<Arch>,
+    /// The kernels that another file keeps.
+    pub folded: Names,
 }
 
 /// Whether a fatbin is loaded as it is, or goes into a device link.
@@ -149,6 +151,11 @@ impl Policy {
                 }
             }
         }
+        for (_, edit) in images.iter().zip(&mut edits).filter(|(image, _)| super::fold::is_editable(image)) {
+            if let Some(edit) = edit {
+                edit.kernels = around.folded.clone();
+            }
+        }
         if self.removes(Removal::Debug) {
             for (image, edit) in images.iter().zip(&mut edits).filter(|(image, _)| image.kind.is_readable()) {
                 if let Some(edit) = edit {
@@ -189,7 +196,7 @@ impl<'a> Kept<'a> {
         Ok(if new.len() < entry.bytes.len() {
             new.into()
         } else if self.edits.iter().all(|edit| edit.as_ref().is_some_and(|edit| !edit.debug)) {
-            // Tables go only to save space.
+            // Tables and kernels go only to save space.
             entry.bytes.into()
         } else {
             self.packed(highest)?.into()

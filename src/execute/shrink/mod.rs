@@ -86,7 +86,7 @@ impl<'a> Input<'a> {
         if let [Source { member: None, data, .. }] = self.sources[..] {
             around.linked_for = Elf::parse(data).map(linked::linked_for).unwrap_or_default();
         }
-        Shrinking { policy: policy.clone(), around, members: Vec::new(), linked: Vec::new() }
+        Shrinking { policy: policy.clone(), around, members: Vec::new(), linked: Vec::new(), folds: [].into() }
     }
 
     /// The bytes that a copy would save, and why parts would stay as they are.
@@ -122,6 +122,12 @@ impl<'a> Input<'a> {
         shrinking: &Shrinking,
         left: &RefCell<Vec<Diagnostic>>,
     ) -> Result<Pieces<'a>> {
+        // The link relies on every part of a fold, so nothing is left as it is.
+        if let Some(fold) = shrinking.fold_of(&source) {
+            let smaller = shrunk(source, shrinking)?.map_or_else(|| source.data.to_vec(), |pieces| pieces.concat());
+            let hooked = Elf::parse(&smaller).and_then(|elf| fold.hook_into(elf));
+            return Ok(vec![hooked.context("its symbols cannot be changed")?.into()]);
+        }
         let pieces = match shrunk(source, shrinking) {
             Err(cause) if source.member.is_some() => {
                 left.borrow_mut().push(left_as_it_is(&source.label(), &cause));
@@ -190,7 +196,10 @@ pub(crate) fn run(input: &Path, shrinking: &Shrinking, output: &Path) -> Result<
     }
 
     let copy = |cause| std::fs::write(output, file.data()).map(|()| vec![left_as_it_is(&show(input), &cause)]);
-    let left = part.write(shrinking, output).unwrap_or_else(copy);
+    let left = match part.write(shrinking, output) {
+        Err(cause) if shrinking.folds.is_empty() => copy(cause),
+        written => written.with_context(|| format!("cannot shrink {}", show(input)))?,
+    };
     let left = left.with_context(|| format!("cannot write {}", show(output)))?;
     left.iter().for_each(report::emit);
     if let Some(((cache, key), made)) = cache.zip(File::open(output).ok())

@@ -2,7 +2,7 @@
 
 use crate::device::fatbin::{self, Entry, Fatbin};
 use crate::device::module::{LINKED_CODE, MODULE_CODE};
-use crate::device::shrink::{Kept, Role};
+use crate::device::shrink::{Kept, Role, Surroundings};
 use crate::formats::patch::{Pieces, length_of};
 use crate::formats::{Elf, Section, Source};
 use crate::host::jobs::Workers;
@@ -26,9 +26,11 @@ pub(super) struct Repacked<'a> {
 
 /// The sections of `elf` that get smaller.
 pub(super) fn repack_all<'a>(source: Source<'a>, elf: Elf<'a>, shrinking: &Shrinking) -> Result<Vec<Repacked<'a>>> {
+    let mut around = shrinking.around.clone();
+    around.folded.extend(shrinking.fold_of(&source).into_iter().flat_map(|fold| fold.kernels(elf)));
     let mut sections = Vec::new();
     for section in elf.sections().filter(|section| [LINKED_CODE, MODULE_CODE].contains(&section.name)) {
-        let repacked = repack(source, section, shrinking)?;
+        let repacked = repack(source, section, shrinking, &around)?;
         if repacked.size < section.data.len() {
             sections.push(repacked);
         }
@@ -49,8 +51,13 @@ pub(super) fn largest_code(fatbin: &Fatbin) -> usize {
     fatbin.entries().unwrap_or_default().iter().map(Entry::code_size).max().unwrap_or(0)
 }
 
-fn repack<'a>(source: Source<'a>, section: Section<'a>, shrinking: &Shrinking) -> Result<Repacked<'a>> {
-    let Shrinking { policy, around, linked, .. } = shrinking;
+fn repack<'a>(
+    source: Source<'a>,
+    section: Section<'a>,
+    shrinking: &Shrinking,
+    around: &Surroundings,
+) -> Result<Repacked<'a>> {
+    let Shrinking { policy, linked, .. } = shrinking;
     if let Some(unknown) = Fatbin::unknown_in(section.data) {
         bail!("it has {unknown}");
     }

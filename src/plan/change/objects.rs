@@ -26,6 +26,11 @@ impl<'a> Change<'a> {
         Self::insert(Kind::PlaceLibrary, link.line.before(entry).0, args)
     }
 
+    /// Links `object`, which cudald makes, after all else.
+    pub(crate) fn append_object(link: &Resolution, object: Artifact<'a>) -> Self {
+        Self::insert(Kind::AddObject, link.line.args.len(), vec![Arg::Made(object)])
+    }
+
     /// Makes the link take `members`, in this order, just after `entry`.
     pub(crate) fn take_members_after(link: &Resolution, entry: usize, members: &[Source<'a>]) -> Self {
         let of_one_archive = |members: &[Source<'a>]| -> Vec<Arg<'a>> {

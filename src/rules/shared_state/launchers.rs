@@ -3,6 +3,7 @@
 
 use crate::base::text::{brief_list, demangle, list};
 use crate::base::{Arch, Diagnostic, Severity};
+use crate::device::CUB_PROBE;
 use crate::device::fatbin::{Fatbin, Image, Kind};
 use crate::device::libraries;
 use crate::device::module::{LINKED_CODE, fatbins_in, unknown_code};
@@ -135,7 +136,7 @@ fn describe(first: &Holder, second: &Holder, mut names: BTreeSet<&[u8]>, scope: 
     let is_kernel =
         |name| if code_size(first) < code_size(second) { first.has_kernel(name) } else { second.has_kernel(name) };
     // CUB asks for the attributes of this kernel, and never launches it.
-    let is_probe = |name: &[u8]| memchr::memmem::find(name, b"11EmptyKernel").is_some();
+    let is_probe = |name: &[u8]| memchr::memmem::find(name, CUB_PROBE).is_some();
     names.retain(|name| !is_probe(name) && (is_kernel(name) || first.launches_in(name)));
     if names.is_empty() || unknown_code(first.library.elf).is_some() {
         return None;

@@ -3,6 +3,7 @@
 mod device_link;
 mod driver_stub;
 mod fatbin_size;
+mod fold;
 mod host_libraries;
 mod host_lto;
 mod keep_needed;
@@ -31,6 +32,7 @@ pub fn tests() -> Vec<Test> {
         device_link,
         driver_stub,
         fatbin_size,
+        fold,
         host_libraries,
         host_lto,
         keep_needed,

@@ -2,13 +2,11 @@
 
 use super::choice::carriers;
 use crate::base::Arch;
+use crate::device::CUB_PROBE;
 use crate::device::Module;
 use crate::device::cubin::virtual_architecture;
 use crate::device::fatbin::Kind;
 use crate::device::module::is_device_runtime;
-
-/// The kernel whose virtual architecture CUB, and so Thrust, asks for.
-const CUB_PROBE: &[u8] = b"11EmptyKernel";
 
 pub(crate) fn uses_cub(module: &Module) -> bool {
     let probe = memchr::memmem::Finder::new(CUB_PROBE);

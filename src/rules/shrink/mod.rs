@@ -1,6 +1,8 @@
 //! `shrink`: `CUDALD_COMPRESS`, `CUDALD_ARCH` and `CUDALD_REMOVE`. It comes last, when it is settled
 //! which objects the link takes, and replaces each input that has device code by a smaller copy.
 
+mod fold;
+
 use super::device_link::targets::choice::may_have_kernels;
 use super::{Proposal, Rule, Stage, certain};
 use crate::base::settings::Removal;
@@ -17,6 +19,7 @@ use crate::facts::survey::DeviceLink;
 use crate::formats::{File, Source};
 use crate::plan::{Artifact, Change, Finding, LastingFix, Repair, Shrinking};
 use crate::resolve::InputFile;
+use fold::Folding;
 use foldhash::{HashMap, HashSet};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -40,7 +43,8 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         by_file.entry(mentions[object.input].unwrap_or(object.input)).or_default().push(object);
     }
     let unused = Unused::of(context, &policy);
-    let shrinking = |objects: &[&InputFile]| shrinking(objects, &policy, unused.around(objects), &linked);
+    let mut folding = if policy.removes(Removal::Duplicates) { Folding::of(context)? } else { Folding::default() };
+    let shrinking = |objects: &[&InputFile]| shrinking(objects, &policy, unused.around(objects), &linked, &folding);
     let shrinkings: BTreeMap<_, _> =
         by_file.iter().filter_map(|(&index, objects)| Some((index, shrinking(objects)?))).collect();
 
@@ -52,7 +56,9 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         changes.push(Change::shrink_file(link, input, copy, drops_code));
         names.extend(mentions[index].is_none_or(|first| first == index).then(|| input.file.label()));
     }
-    Ok((!changes.is_empty()).then(|| describe(&policy, names, changes)))
+    let folded = folding.action();
+    changes.extend(folding.change.take());
+    Ok((!changes.is_empty()).then(|| describe(&policy, names, changes, folded, folding.copies())))
 }
 
 fn review(context: &Context) -> Vec<Finding> {
@@ -96,7 +102,7 @@ impl<'a> Unused<'a> {
         }
         let modules = elves().filter(|elf| elf.section(MODULE_CODE).is_some()).flat_map(|elf| module_ids(elf).0);
         let linked_for = linked_by_all(modules.map(|id| self.linked_for.get(id).cloned().unwrap_or_default()));
-        Surroundings { unused_by_host, linked_for }
+        Surroundings { unused_by_host, linked_for, folded: Names::new() }
     }
 }
 
@@ -115,6 +121,7 @@ fn shrinking(
     policy: &Policy,
     around: Surroundings,
     linked: &HashSet<&[u8]>,
+    folding: &Folding,
 ) -> Option<Shrinking> {
     let offset = |object: &&InputFile| object.source.member.map(|member| member.offset);
     let is_linked = |object: &&&InputFile| {
@@ -128,15 +135,19 @@ fn shrinking(
         let may_change =
             |(section, role)| fatbins_in(object.elf, section).any(|it| policy.may_change(&it, role, &around));
         let has_work = [(LINKED_CODE, Role::Finished), (MODULE_CODE, Role::Module)].into_iter().any(may_change);
-        let is_yet_unknown = is_planned_device_link(object) && (policy.compress || !policy.remove.is_empty());
+        let is_yet_unknown = is_planned_device_link(object)
+            && (policy.compress || policy.remove.iter().any(|&it| it != Removal::Duplicates));
         is_yet_unknown || has_work && unknown_code(object.elf).is_none()
     };
-    if linked.is_empty() && !objects.iter().any(changes) {
+    let fold =
+        |object: &&InputFile| Some((offset(object).unwrap_or(0), folding.folds.get(&object.source.place())?.clone()));
+    let folds: BTreeMap<_, _> = objects.iter().filter_map(fold).collect();
+    if linked.is_empty() && folds.is_empty() && !objects.iter().any(changes) {
         return None;
     }
     let mut members: Vec<_> = objects.iter().filter_map(offset).collect();
     members.sort_unstable();
-    Some(Shrinking { policy: policy.clone(), around, members, linked })
+    Some(Shrinking { policy: policy.clone(), around, members, linked, folds })
 }
 
 /// Whether it is a device link that cudald is yet to make, or has made, for the listed GPUs.
@@ -197,12 +208,19 @@ fn check_gpus(context: &Context, gpus: &[Arch]) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-fn describe<'a>(policy: &Policy, files: Vec<String>, changes: Vec<Change<'a>>) -> Repair<'a> {
+fn describe<'a>(
+    policy: &Policy,
+    files: Vec<String>,
+    changes: Vec<Change<'a>>,
+    folded: Option<String>,
+    copies: usize,
+) -> Repair<'a> {
     let actions = [
         policy.compress.then(|| "compressed".to_owned()),
         (!policy.gpus.is_empty()).then(|| format!("kept for {} only", list(&policy.gpus))),
         policy.removes(Removal::Unused).then(|| "rid of what no GPU can use".to_owned()),
         policy.removes(Removal::Debug).then(|| "rid of debug information".to_owned()),
+        folded,
     ];
     let actions: Vec<_> = actions.into_iter().flatten().collect();
     let numbers: Vec<_> = policy.gpus.iter().map(|gpu| gpu.short_name()).collect();
@@ -214,7 +232,7 @@ fn describe<'a>(policy: &Policy, files: Vec<String>, changes: Vec<Change<'a>>) -
     };
     Repair::new(
         format!("the device code of {} is {}", brief_list(&files), actions.join(" and ")),
-        json!({ "files": files, "architectures": policy.gpus.iter().map(Arch::to_string).collect::<Vec<_>>(), "compressed": policy.compress, "removed": Vec::from_iter(policy.remove.iter().map(|it| it.name())) }),
+        json!({ "files": files, "architectures": policy.gpus.iter().map(Arch::to_string).collect::<Vec<_>>(), "compressed": policy.compress, "folded": (copies > 0).then_some(copies), "removed": Vec::from_iter(policy.remove.iter().map(|it| it.name())) }),
         changes,
         LastingFix::new(fix("CMAKE_CUDA_FLAGS"), fix("copts"), fix("NVCCFLAGS")),
     )
