@@ -7,7 +7,7 @@ mod verify;
 
 pub(crate) use verify::verify;
 
-use super::cache::Cache;
+use super::cache::{Cache, Key};
 use crate::base::Diagnostic;
 use crate::base::settings::{Removal, Settings};
 use crate::base::text::show;
@@ -202,22 +202,24 @@ pub(crate) fn run(input: &Path, shrinking: &Shrinking, output: &Path) -> Result<
     };
     let left = left.with_context(|| format!("cannot write {}", show(output)))?;
     left.iter().for_each(report::emit);
-    if let Some(((cache, key), made)) = cache.zip(File::open(output).ok())
+    // A mapped input may have changed meanwhile.
+    if let Some(((cache, old_key), made)) = cache.zip(File::open(output).ok())
         && left.is_empty()
+        && old_key == key(&part.sources, shrinking)
         && made.data().len() <= LARGEST_CACHED
     {
-        cache.put(&key, made.data());
+        cache.put(&old_key, made.data());
     }
     Ok(())
 }
 
 /// The bulk goes through a quick hash. Only the user can put entries into the cache.
 fn key(sources: &[Source], shrinking: &Shrinking) -> blake3::Hash {
-    let mut key = blake3::Hasher::new();
-    key.update(format!("shrink {} {shrinking:?}", env!("CARGO_PKG_VERSION")).as_bytes());
+    let mut key = Key::new("shrink");
+    key.add(format!("{shrinking:?}"));
     for source in sources {
-        key.update(source.member.map_or(&[], |member| member.name)).update(b"/");
-        key.update(&XxHash3_128::oneshot(source.data).to_le_bytes());
+        key.add(source.member.map_or(&[][..], |member| member.name));
+        key.add(XxHash3_128::oneshot(source.data).to_le_bytes());
     }
-    key.finalize()
+    key.finish()
 }
