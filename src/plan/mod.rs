@@ -93,6 +93,8 @@ pub(crate) struct Plan<'a> {
     pub libraries: Vec<&'a File>,
     /// The line as given may succeed, so the rewritten one must be compared with it.
     pub may_link_as_given: bool,
+    /// What a dry run's script must set for the tool, because the compiler driver would have.
+    pub variables: Vec<(&'static str, OsString)>,
     /// What the rewrites change on purpose.
     pub changed: Vec<Trait>,
     /// What the latest rewrite owes.

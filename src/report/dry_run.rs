@@ -77,7 +77,8 @@ pub(crate) fn commands(plan: &Plan, script: &Script) -> Vec<String> {
         true => format!("{added}{}{added:#}", script.word(arg)),
         false => script.word(arg),
     });
-    let line = plan.tool.iter().map(quote).chain(args).collect::<Vec<_>>().join(" ");
+    let variables = plan.variables.iter().map(|(name, value)| format!("{name}={}", quote(value)));
+    let line = variables.chain(plan.tool.iter().map(quote)).chain(args).collect::<Vec<_>>().join(" ");
     script.lines.iter().cloned().chain([line]).collect()
 }
 

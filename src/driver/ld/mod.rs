@@ -199,6 +199,11 @@ impl<'a> Link<'a> {
         if is_tried || !plan.rewrites.is_empty() {
             plan.libraries = inputs().chain(link.process().libraries.iter().map(|library| library.file)).collect();
         }
+        if self.settings.dry_run && link.units.iter().any(|unit| unit.elf.is_gcc_lto()) {
+            // gcc's plugin learns from these how to compile.
+            let names = ["COLLECT_GCC", "COLLECT_GCC_OPTIONS"].into_iter();
+            plan.variables = names.filter_map(|name| Some((name, context.machine.variable(name)?))).collect();
+        }
         if plan.rewrites.is_empty() {
             return;
         }

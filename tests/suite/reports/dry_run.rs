@@ -7,6 +7,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         dry_run_is_ready_to_paste,
         dry_run_shows_evidence_and_lasting_fix: "pip-13.0",
+        dry_run_gives_gccs_lto_its_options,
         dry_run_of_a_hopeless_link,
         dry_run_starts_nvlink_only_where_it_must: "conda-12.8",
     ]
@@ -22,6 +23,14 @@ fn dry_run_is_ready_to_paste(t: &Bench) {
         assert!(t.read("app") == b"old\n" && run.log.is_empty() && run.stderr.is_empty());
         t.ok("bash -e script");
         t.load("app").expect("answer", "sm_80");
+    }
+}
+
+fn dry_run_gives_gccs_lto_its_options(t: &Bench) {
+    t.write("main.c", "int cudaFree(void *); int main(int count) { return count > 9 && cudaFree(0); }");
+    t.ok("gcc -flto -c main.c");
+    for libraries in ["", "$CUDART"] {
+        t.ok(&format!("rm -f app; cudald --dry-run gcc main.o {libraries} -o app > script; bash -e script; ./app"));
     }
 }
 
