@@ -127,6 +127,10 @@ fn is_expected(case: &Case, loss: &Loss) -> bool {
         Trait::Modules => case.has("CUDALD_ARCH CUDALD_REMOVE"),
         Trait::Libraries => is_of_cuda && lacks_library,
         Trait::LibraryOrder => is_of_cuda && (lacks_library || case.has("libraries-first")),
+        // A shared library's first run path is an RPATH, since a RUNPATH would hide its program's.
+        Trait::RunPath if loss.what.starts_with("its RUNPATH") => {
+            case.has("no-run-path") && case.has("-shared") && !case.has("dependency vendor")
+        }
         Trait::RunPath => is_of_cuda && case.has("no-run-path"),
         _ => false,
     }
