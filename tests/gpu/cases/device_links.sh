@@ -83,7 +83,7 @@ case_separate_device_links_keep_the_virtual_architecture() {
   dlink asks.o seven.o -o dlink.o
   g++ both.o dlink.o asks.o seven.o -lcudart -o app
   misbehaves $((number + 7))
-  says "virtual-architecture: left out dlink.o" cudald g++ both.o dlink.o asks.o seven.o -lcudart -o app
+  says "left out dlink.o, which lowers" cudald g++ both.o dlink.o asks.o seven.o -lcudart -o app
   computes $((number + 7))
   mends $((number + 7)) g++ both.o asks.o seven.o -lcudart
 }
