@@ -7,7 +7,7 @@ use crate::base::text::{base_name, demangle, starts_with_any};
 use crate::base::{Diagnostic, Severity};
 use crate::cmdline::LdOption;
 use crate::device::libraries::{self, is_registration_symbol};
-use crate::device::module::{MODULE_IDS, WRAPPERS};
+use crate::device::module::{MODULE_IDS, WRAPPERS, is_device_runtime, module_ids};
 use crate::device::objects::properties::features_of;
 use crate::device::traits::Trait;
 use crate::formats::Symbol;
@@ -89,7 +89,11 @@ impl<'a> Duties<'a> {
 pub(crate) fn forced_loss_of_properties(before: &Resolution, after: &Resolution) -> Option<Diagnostic> {
     let machine_code = before.objects().filter(|(_, unit)| !unit.elf.is_lto());
     let common = machine_code.map(|(_, unit)| features_of(unit.elf)).reduce(|a, b| a & b).filter(|&bits| bits != 0)?;
-    let mut members = after.objects().map(|(_, unit)| unit).filter(|it| it.source.member.is_some() && !it.elf.is_lto());
+    // cudald may have taken the device runtime out of its archive.
+    let is_member = |unit: &InputFile| {
+        unit.source.member.is_some() || module_ids(unit.elf).0.iter().any(|id| is_device_runtime(id))
+    };
+    let mut members = after.objects().map(|(_, unit)| unit).filter(|it| is_member(it) && !it.elf.is_lto());
     let member = members.find(|unit| common & !features_of(unit.elf) != 0)?.source.label();
     let features = if after.target() == Target::X86_64 { "IBT and SHSTK" } else { "BTI and PAC" };
     Some(Diagnostic::new(Severity::Note, format!("the output needs {member}, and so is not marked for {features}")))

@@ -3,7 +3,7 @@
 use crate::harness::{Bench, Test, on_each_linker, tests};
 
 pub fn tests() -> Vec<Test> {
-    let mut all = tests![weak_definitions_that_are_meant_to_win, files_that_cannot_be_copied];
+    let mut all = tests![weak_definitions_that_are_meant_to_win, files_that_cannot_be_copied, library_marked_for_ibt];
     all.extend(on_each_linker("weak_fallbacks", weak_fallbacks));
     all
 }
@@ -65,4 +65,22 @@ fn weak_definitions_that_are_meant_to_win(t: &Bench) {
     t.leaves_alone("g++ main.o weak.o -o app", "app");
     t.host("mock.c", "__attribute__((weak)) int cudaRuntimeGetVersion(int *version) { return 34; }");
     t.leaves_alone("g++ main.o mock.o $CUDART -o app", "app");
+}
+
+/// NVIDIA's archives are not marked, so the link mended by hand loses IBT too.
+fn library_marked_for_ibt(t: &Bench) {
+    t.write("weak.c", "__attribute__((weak, visibility(\"hidden\"))) int cudaRuntimeGetVersion(int *v) { return 34; }");
+    t.write("user.c", "int cudaRuntimeGetVersion(int *);\nint version(int *v) { return cudaRuntimeGetVersion(v); }");
+    // Some distributions do not mark their start-up files or libc_nonshared.a.
+    t.write(
+        "start.c",
+        "__attribute__((visibility(\"hidden\"))) void *__dso_handle;\nint atexit(void (*f)(void)) { return 0; }",
+    );
+    t.ok("gcc -fPIC -fcf-protection -c start.c user.c weak.c");
+    let (link, runtime) =
+        ("gcc -shared -nostartfiles -nodefaultlibs start.o user.o weak.o", "$CUDA_LIB/libcudart_static.a");
+    t.ok(&format!("{link} {runtime} -lc -o plain.so; readelf -n plain.so")).says("IBT");
+    let run = t.ok(&format!("cudald {link} {runtime} -lc -o libk.so; nm libk.so"));
+    run.says("cudaMalloc").says("is not marked for IBT").rewrite("weak-runtime");
+    t.loses_nothing("libk.so", &format!("{link} -Wl,--whole-archive {runtime} -Wl,--no-whole-archive -lc"));
 }
