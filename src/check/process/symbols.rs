@@ -119,7 +119,7 @@ fn of_cuda(loaded: &Loaded, user: usize, references: &[Reference]) -> Finding {
             return Finding::note("lazy-binding", says(message));
         }
         (_, Some(found)) => format!("{} is too old; load the release that it was built for", found.label()),
-        (Some(supplier), None) => format!("add -l{} to its link, or link it through cudald", supplier.name),
+        (Some(supplier), None) => format!("add -l{} to its link", supplier.name),
         (None, None) => "link it through cudald, with every object that its device link covers".into(),
     };
     let finding =
