@@ -1,6 +1,6 @@
 // One file of a program. The bits of CHOICES decide which of its kernels are like those of other files.
 #include <cuda_runtime.h>
-#ifdef THRUST
+#ifdef WITH_THRUST
 #include <thrust/device_ptr.h>
 #include <thrust/reduce.h>
 #include <thrust/scan.h>
@@ -60,7 +60,7 @@ static unsigned run() {
   dynamic<0><<<1, 1, 64>>>(out);
   if (cudaGetLastError() != cudaSuccess || cudaDeviceSynchronize() != cudaSuccess) return 0;
   value = *out;
-#ifdef THRUST
+#ifdef WITH_THRUST
   for (int i = 0; i < 4096; ++i) out[i] = (value + i * 2654435761u) % 100;
   auto first = thrust::device_pointer_cast(reinterpret_cast<int *>(out));
   thrust::sort(first, first + 4096);
