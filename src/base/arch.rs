@@ -49,7 +49,7 @@ impl Arch {
     }
 
     /// As [`Self::serves`], with the nvlink of `release`. Before 13.2 nvlink also puts sm_90a code
-    /// into a link for plain sm_90, which then claims more than it may.
+    /// into a link for plain sm_90, which then promises more than it may.
     pub fn serves_in(self, release: Version, target: Self, recompiled: bool) -> bool {
         let is_lenient = release >= Version::LINKS_ACROSS_TEGRA;
         // CUDA 13.0 takes no cubin of an architecture that it has dropped, and no PTX of such a Tegra chip.

@@ -73,11 +73,13 @@ pub(crate) fn quote(value: impl AsRef<OsStr>) -> String {
 
 /// A symbol as its author wrote it.
 pub(crate) fn demangle(symbol: &[u8]) -> String {
-    symbol
-        .starts_with(b"_Z")
-        .then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok())
-        .flatten()
-        .unwrap_or_else(|| show(os(symbol)))
+    if symbol.starts_with(b"_Z")
+        && let Ok(parsed) = cpp_demangle::Symbol::new(symbol)
+        && let Ok(name) = parsed.demangle()
+    {
+        return name;
+    }
+    show(os(symbol))
 }
 
 /// A size in decimal units.

@@ -125,7 +125,7 @@ impl<'a> Module<'a> {
                 return symbols;
             }
             if self.fatbin.smallest_readable().is_none() {
-                // nvcc gives each device symbol a host stand-in of the same name.
+                // nvcc gives each device symbol a host twin of the same name.
                 let defined = self.elf.symbols().filter(Symbol::is_defined);
                 symbols.shareable.extend(defined.map(|symbol| symbol.name.to_vec()));
             }

@@ -11,8 +11,7 @@ use std::path::Path;
 /// Takes `own` out of `file`, and puts `replaced` in. The paths of `own` must be canonical,
 /// because lld and mold tidy the paths that they write.
 pub(super) fn correct<'p>(file: &Path, own: impl Iterator<Item = &'p Path>, replaced: BTreeSet<&Path>) {
-    // Reading a pipe or a terminal would wait forever.
-    if let Some(text) = file.is_file().then(|| fs::read(file).ok()).flatten() {
+    if let Some(text) = crate::host::read_file(file) {
         let _ = fs::write(file, corrected(text, own, replaced));
     }
 }

@@ -82,7 +82,10 @@ pub(crate) fn carry_out(mut command: Command, plan: &Plan, builder: Builder) -> 
 
 /// Tidies up after the real tool, explains its failure, and ends as it ended.
 pub(crate) fn conclude(plan: &Plan, status: ExitStatus, builder: Builder) -> ! {
-    if let Some(file) = plan.dependency_file.as_ref().filter(|_| status.success() && !plan.rewrites.is_empty()) {
+    if status.success()
+        && !plan.rewrites.is_empty()
+        && let Some(file) = &plan.dependency_file
+    {
         let replaced = plan.artifacts.iter().flat_map(|planned| &planned.artifact.replaces);
         let is_users =
             |path: &&Path| path.is_file() && builder.scratch.existing().is_none_or(|dir| !path.starts_with(dir));

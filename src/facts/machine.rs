@@ -82,8 +82,7 @@ impl Machine for Discovery {
     }
 
     fn read(&self, path: &Path) -> Option<Vec<u8>> {
-        // Reading a pipe would wait for its writer.
-        path.is_file().then(|| std::fs::read(path).ok()).flatten()
+        crate::host::read_file(path)
     }
 
     fn glob(&self, base: &Path, pattern: &str) -> Vec<PathBuf> {

@@ -115,7 +115,7 @@ impl<'a> Context<'a, '_> {
         });
         let others = searched_early.chain(elsewhere().filter(is_new_enough)).chain(searched).chain(system);
 
-        let near = near.filter(|_| !is_driver).map(|path| SupplyDir { path, any_release: true });
+        let near = if is_driver { None } else { near.map(|path| SupplyDir { path, any_release: true }) };
         let pointed_to = pointed_to.map(move |path| SupplyDir { path, any_release: pinned || is_driver });
         let others = others.chain(elsewhere()).map(move |path| SupplyDir { path, any_release: is_driver });
         let mut seen = HashSet::new();

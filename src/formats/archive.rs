@@ -38,10 +38,10 @@ impl<'a> Source<'a> {
         Self { file, member: None, data: file.data() }
     }
 
-    /// Its headers and symbols. For LLVM bitcode, those of a stand-in: see [`Elf::is_bitcode`].
+    /// Its headers and symbols. For LLVM bitcode, those of an outline: see [`Elf::is_bitcode`].
     pub(crate) fn elf(&self) -> Option<Elf<'a>> {
         match FileKind::of(self.data) {
-            FileKind::Bitcode => self.file.stand_in(self.member.map_or(0, |member| member.offset), self.data),
+            FileKind::Bitcode => self.file.outline(self.member.map_or(0, |member| member.offset), self.data),
             _ => Elf::parse(self.data),
         }
     }

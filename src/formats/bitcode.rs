@@ -7,8 +7,8 @@ use object::{Architecture, BinaryFormat, Endianness, FileFlags, SymbolFlags, Sym
 use std::fmt;
 
 pub(super) const MAGIC: &[u8] = b"BC\xc0\xde";
-/// The OS ABI and its version in the header of a stand-in, which no real object has.
-pub(super) const STAND_IN_ABI: [u8; 2] = [elf::ELFOSABI_STANDALONE, b'B'];
+/// The OS ABI and its version in the header of an outline, which no real object has.
+pub(super) const OUTLINE_ABI: [u8; 2] = [elf::ELFOSABI_STANDALONE, b'B'];
 
 const STRINGS_BLOCK: u64 = 23;
 const SYMBOLS_BLOCK: u64 = 25;
@@ -94,7 +94,7 @@ impl<'a> Bitcode<'a> {
 
     /// An ELF object with the same symbols and nothing else, so that the code for objects serves
     /// for bitcode too. It is never written out.
-    pub(super) fn stand_in(&self) -> Result<Vec<u8>, BitcodeError> {
+    pub(super) fn outline(&self) -> Result<Vec<u8>, BitcodeError> {
         let architecture = match self.triple.split(|&byte| byte == b'-').next() {
             Some(b"x86_64") => Architecture::X86_64,
             Some(b"aarch64" | b"arm64") => Architecture::Aarch64,
@@ -102,7 +102,7 @@ impl<'a> Bitcode<'a> {
             _ => return Err(BitcodeError::ForeignTarget(show(os(self.triple)))),
         };
         let mut object = Object::new(BinaryFormat::Elf, architecture, Endianness::Little);
-        object.flags = FileFlags::Elf { os_abi: STAND_IN_ABI[0], abi_version: STAND_IN_ABI[1], e_flags: 0 };
+        object.flags = FileFlags::Elf { os_abi: OUTLINE_ABI[0], abi_version: OUTLINE_ABI[1], e_flags: 0 };
         let text = object.section_id(StandardSection::Text);
         for symbol in &self.symbols {
             let binding = if symbol.weak { elf::STB_WEAK } else { elf::STB_GLOBAL };

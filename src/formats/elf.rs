@@ -1,6 +1,6 @@
 //! A view of a 64-bit little-endian ELF file, the only kind that CUDA hosts and GPUs use.
 
-use super::bitcode::STAND_IN_ABI;
+use super::bitcode::OUTLINE_ABI;
 use memchr::memmem::Finder;
 use object::elf::{self, FileHeader64, Rela64, SectionHeader64, Sym64};
 use object::read::elf::{Dyn, FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
@@ -221,7 +221,7 @@ impl<'a> Elf<'a> {
 
     /// Whether it stands in for LLVM bitcode. It then has the symbols alone, and its bytes are not the file's.
     pub(crate) fn is_bitcode(&self) -> bool {
-        [self.header.e_ident.os_abi, self.header.e_ident.abi_version] == STAND_IN_ABI
+        [self.header.e_ident.os_abi, self.header.e_ident.abi_version] == OUTLINE_ABI
     }
 
     /// Whether some section's name holds `text`. Most files are ruled out without looking at a section.

@@ -33,13 +33,13 @@ pub struct File {
     bytes: Bytes,
     /// What messages call a file that cudald makes, whose path means nothing to the user.
     origin: Option<PathBuf>,
-    /// The ELF stand-ins for its bitcode, by the offset of the member.
-    stand_ins: elsa::sync::FrozenMap<u64, Vec<u8>>,
+    /// The ELF outlines for its bitcode, by the offset of the member.
+    outlines: elsa::sync::FrozenMap<u64, Vec<u8>>,
 }
 
 /// What a file holds.
 pub enum Contents<'a> {
-    /// An ELF object, or the stand-in for LLVM bitcode.
+    /// An ELF object, or the outline for LLVM bitcode.
     Object(Elf<'a>),
     Shared(Elf<'a>),
     Archive(Archive<'a>),
@@ -74,7 +74,7 @@ impl File {
     }
 
     fn new(path: &Path, modified: SystemTime, identity: Identity, bytes: Bytes) -> Self {
-        Self { path: path.to_owned(), modified, identity, bytes, origin: None, stand_ins: Default::default() }
+        Self { path: path.to_owned(), modified, identity, bytes, origin: None, outlines: Default::default() }
     }
 
     /// A file that exists in memory only.
@@ -153,10 +153,10 @@ impl File {
         self.identity == other.identity
     }
 
-    /// The stand-in for the bitcode `data`, which is this file or its member at `offset`.
-    pub(super) fn stand_in(&self, offset: u64, data: &[u8]) -> Option<Elf<'_>> {
-        let make = || Some(self.stand_ins.insert(offset, Bitcode::parse(data).ok()?.stand_in().ok()?));
-        Elf::parse(self.stand_ins.get(&offset).or_else(make)?)
+    /// The outline for the bitcode `data`, which is this file or its member at `offset`.
+    pub(super) fn outline(&self, offset: u64, data: &[u8]) -> Option<Elf<'_>> {
+        let make = || Some(self.outlines.insert(offset, Bitcode::parse(data).ok()?.outline().ok()?));
+        Elf::parse(self.outlines.get(&offset).or_else(make)?)
     }
 
     /// The symbols that it offers to a link.

@@ -42,7 +42,7 @@ pub(crate) fn why_unreadable(data: &[u8]) -> String {
         },
         FileKind::ForeignElf => FOREIGN,
         FileKind::Archive => "it is an archive with a damaged or missing member",
-        FileKind::Bitcode => match Bitcode::parse(data).and_then(|bitcode| bitcode.stand_in()) {
+        FileKind::Bitcode => match Bitcode::parse(data).and_then(|bitcode| bitcode.outline()) {
             Ok(_) => FOREIGN,
             Err(error) => return format!("it is LLVM bitcode {error}"),
         },

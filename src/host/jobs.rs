@@ -37,8 +37,8 @@ impl Workers {
     pub(crate) fn map<T: Send>(&self, tasks: usize, task: impl Fn(usize) -> T + Sync) -> Vec<T> {
         let next = AtomicUsize::new(0);
         let work = || -> Vec<(usize, T)> {
-            let claimed = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            claimed.take_while(|&index| index < tasks).map(|index| (index, task(index))).collect()
+            let taken = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            taken.take_while(|&index| index < tasks).map(|index| (index, task(index))).collect()
         };
         let mut results = thread::scope(|scope| {
             let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();

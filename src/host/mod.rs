@@ -11,3 +11,8 @@ pub(crate) mod tool;
 
 pub(crate) use target::Target;
 pub(crate) use tool::Tool;
+
+/// The bytes of a regular file. Reading a pipe or a terminal would wait for its writer.
+pub(crate) fn read_file(path: &std::path::Path) -> Option<Vec<u8>> {
+    if path.is_file() { std::fs::read(path).ok() } else { None }
+}

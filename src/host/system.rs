@@ -73,9 +73,7 @@ impl System {
     }
 
     fn read(&self, file: &Path) -> Vec<u8> {
-        let file = self.follow_links(file);
-        // Reading a pipe would wait for its writer.
-        file.is_file().then(|| std::fs::read(file).ok()).flatten().unwrap_or_default()
+        super::read_file(&self.follow_links(file)).unwrap_or_default()
     }
 
     /// The directories that are built into its loader.

@@ -58,7 +58,7 @@ pub(crate) fn input_name(index: usize) -> String {
 /// The directory to link in as [`TOOLKIT`]; none if nvcc is a wrapper for another.
 pub(crate) fn toolkit_root(toolkit: &Toolkit) -> Option<&Path> {
     let bin = toolkit.bin_dir();
-    bin.parent().filter(|_| bin.ends_with("bin") && bin.join("nvcc") == toolkit.nvcc)
+    if bin.ends_with("bin") && bin.join("nvcc") == toolkit.nvcc { bin.parent() } else { None }
 }
 
 impl<'a> Recipe<'a> {
@@ -88,11 +88,9 @@ impl<'a> Recipe<'a> {
             let found = root.join(dir).read_dir().into_iter().flatten().flatten();
             found.map(move |entry| Path::new(dir).join(entry.file_name()))
         };
-        let misplaced = || {
-            let libnvvm = entries("lib").find(|file| base_name(file).starts_with(b"libnvvm.so"));
-            libnvvm.filter(|_| !root.join("nvvm/lib64").exists())
-        };
-        let Some(libnvvm) = self.lto.then(misplaced).flatten() else {
+        let is_missed = self.lto && !root.join("nvvm/lib64").exists();
+        let misplaced = || entries("lib").find(|file| base_name(file).starts_with(b"libnvvm.so"));
+        let Some(libnvvm) = (if is_missed { misplaced() } else { None }) else {
             return vec![Step::Symlink { target: root.into(), link: to.into() }];
         };
         let mut steps = Vec::from(["bin", "nvvm/lib64"].map(|dir| Step::MakeDir(to.join(dir))));

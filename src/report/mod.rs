@@ -86,7 +86,8 @@ pub(crate) fn after_link(plan: &Plan, succeeded: bool) {
 }
 
 fn write_log(plan: &Plan, settings: &Settings) {
-    if let Some(file) = settings.log.as_ref().filter(|_| !plan.rewrites.is_empty())
+    if !plan.rewrites.is_empty()
+        && let Some(file) = &settings.log
         && let Err(error) = log::append(file, &log::record(plan, settings.audit))
     {
         emit(&Diagnostic::warning(format!("cannot write the log {}: {error}", show(file))));

@@ -211,8 +211,8 @@ impl<'a> Resolver<'a, '_, '_> {
         // A new common symbol joins the list of undefined ones too, since a member may hold its data.
         self.undefined_count +=
             usize::from(after.is_open() && !before.is_open() || after.is_common() && is_new(&before));
-        let claim = |state: SymbolState| (state.is_open(), state.is_common(), state.regular, state.needed_by_shared);
-        if may_bind(&after) && claim(after) != claim(before) {
+        let standing = |state: SymbolState| (state.is_open(), state.is_common(), state.regular, state.needed_by_shared);
+        if may_bind(&after) && standing(after) != standing(before) {
             self.lazy.requeue(name);
         }
     }

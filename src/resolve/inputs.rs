@@ -179,7 +179,7 @@ impl<'a> Loader<'a> {
         };
         let default_soname = self.default_soname(name, script, file);
         let index = self.inputs.files.len();
-        let lib = self.lib.as_mut().filter(|_| is_object);
+        let lib = if is_object { self.lib.as_mut() } else { None };
         self.inputs.files.push(Input {
             file,
             entry: self.entry,

@@ -47,7 +47,7 @@ impl Linker {
 
     /// The flavor.
     pub fn flavor(&self) -> Flavor {
-        let trusted = self.named.filter(|_| !self.is_wrapped());
+        let trusted = if self.named.is_some() && self.is_wrapped() { None } else { self.named };
         trusted.or_else(|| flavor_announced(self.banner())).unwrap_or(self.likely_flavor())
     }
 

@@ -131,7 +131,7 @@ impl<'a> Resolver<'a, '_, '_> {
         if symbol.is_hidden() && state.library().is_some() {
             (state.definition, state.binding) = (None, Binding::of(symbol));
         }
-        self.table.take(lazy.filter(|_| !symbol.weak)?, Some(name))
+        if symbol.weak { None } else { self.table.take(lazy?, Some(name)) }
     }
 
     fn extract(&mut self, name: &'a [u8]) {
@@ -180,7 +180,10 @@ impl<'a> Resolver<'a, '_, '_> {
             let target = self.table.get(assignment.symbol);
             // `PROVIDE` needs its operands only if an object needs the symbol and none defines it.
             let is_used = target.regular && target.definition.is_none_or(|(_, strength)| strength == Strength::Shared);
-            for name in assignment.reads.iter().filter(|_| !assignment.provided || is_used) {
+            if assignment.provided && !is_used {
+                continue;
+            }
+            for name in &assignment.reads {
                 self.add_reference(name, Binding::Strong);
                 self.table.symbol(name).regular = true;
             }
@@ -225,7 +228,7 @@ impl<'a> Resolver<'a, '_, '_> {
             let Some(binding) = self.binding(name) else { continue };
             self.add_reference(wrapper, binding);
             // Recent versions extract `name` for a reference to `__real_name`, and give it that binding.
-            if let Some(real_binding) = self.binding(real).filter(|_| is_recent) {
+            if is_recent && let Some(real_binding) = self.binding(real) {
                 self.add_reference(name, self.binding(name).unwrap_or(binding));
                 self.table.symbol(name).binding = real_binding;
             }

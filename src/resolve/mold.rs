@@ -219,7 +219,9 @@ impl<'a, 'l> Resolver<'a, 'l, '_> {
         roots.extend(self.table.undefined_options().chain([self.table.entry_symbol()]));
         for assignment in self.table.inputs.assignments() {
             // Since version 2 only `--defsym` extracts a member for its operand; a script's alias does not.
-            roots.extend(assignment.reads.iter().filter(|_| assignment.is_option || is_first_generation));
+            if assignment.is_option || is_first_generation {
+                roots.extend(&assignment.reads);
+            }
             // Assigned symbols belong to a file of mold's own, which beats every member.
             self.best.remove(assignment.symbol);
         }

@@ -65,7 +65,9 @@ fn gcc_would_offload(context: &Context) -> bool {
 fn lost_by_clang(context: &Context) -> Option<Diagnostic> {
     let link = context.link;
     let launcher = b"__tgt_target_kernel";
-    link.symbol(launcher).users.filter(|_| link.reference_survives(launcher))?;
+    if link.symbol(launcher).users.is_none() || !link.reference_survives(launcher) {
+        return None;
+    }
     let registers = |file: &&InputFile| file.elf.symbols().any(|symbol| symbol.name == b"__tgt_register_lib");
     let objects = link.objects().map(|(_, file)| file);
     let (wrappers, files): (Vec<&InputFile>, Vec<_>) =

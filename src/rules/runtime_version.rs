@@ -47,7 +47,10 @@ fn review(context: &Context) -> Vec<Finding> {
 /// Finds two major versions of the runtime in one process. `in_output` is the static one.
 pub(crate) fn two_majors(process: &Process, in_output: Option<(u32, String)>, prefix: &str) -> Option<Diagnostic> {
     let major = |soname: &[u8]| {
-        let (_, ending) = split_file_name(soname).filter(|_| is_runtime(path(soname)))?;
+        if !is_runtime(path(soname)) {
+            return None;
+        }
+        let (_, ending) = split_file_name(soname)?;
         Some(crate::base::version::leading_number(ending.strip_prefix(b"so.")?)?.0)
     };
     let libraries = process.libraries.iter().enumerate();

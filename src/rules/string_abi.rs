@@ -69,8 +69,11 @@ fn mismatches<'a>(wanted: &[&'a [u8]], files: impl Iterator<Item = &'a File>, st
     for (names, &symbol) in wanted.iter().filter_map(|symbol| Some((leading_names(symbol)?, symbol))) {
         by_names.entry(names).or_default().push(symbol);
     }
+    if by_names.is_empty() {
+        return Vec::new();
+    }
     let (mut met, mut candidates) = (HashSet::default(), Vec::new());
-    for library in files.filter(|_| !by_names.is_empty()) {
+    for library in files {
         for defined in library.definitions(store) {
             for &wanted in leading_names(defined).and_then(|names| by_names.get(names)).into_iter().flatten() {
                 if wanted == defined {

@@ -90,8 +90,10 @@ fn fallbacks<'a>(link: &Resolution<'a>) -> Vec<Fallback<'a>> {
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let link = context.link;
-    let Some(runtime) = link.inputs.files.iter().find(|input| is_runtime(input.file)).filter(|_| !context.is_probe())
-    else {
+    if context.is_probe() {
+        return Ok(None);
+    }
+    let Some(runtime) = link.inputs.files.iter().find(|input| is_runtime(input.file)) else {
         return Ok(None);
     };
     let mut fallbacks = fallbacks(link);

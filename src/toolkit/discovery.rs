@@ -125,7 +125,7 @@ impl Discovery {
         major_in_name(path).or_else(|| {
             let dir = path.canonicalize().ok()?.parent()?.to_owned();
             let is_stranger = libraries::of_file(path)?.ships_apart() && is_system_dir(&dir);
-            self.release_in(&dir).0.filter(|_| !is_stranger)
+            if is_stranger { None } else { self.release_in(&dir).0 }
         })
     }
 
@@ -140,7 +140,7 @@ impl Discovery {
 /// The CUDA major version that the name of a shared library, or a soname, gives away.
 pub(crate) fn major_in_name(path: &Path) -> Option<u32> {
     libraries::of_file(path).filter(|library| library.is_numbered_as_cuda())?;
-    let real = path.is_symlink().then(|| path.canonicalize().ok()).flatten();
+    let real = if path.is_symlink() { path.canonicalize().ok() } else { None };
     Some(leading_number(version_suffix(real.as_deref().unwrap_or(path)))?.0)
 }
 

@@ -133,7 +133,7 @@ pub(crate) fn runtime_version(library: &Path) -> (Option<u32>, Option<Version>) 
     let digits = version_suffix(&real);
     let major = leading_number(digits).map(|(major, _)| major);
     // The soname of every 11.x is 11.0; only a third number shows a real version.
-    let named = Version::parse(digits).filter(|_| digits.split(|&byte| byte == b'.').count() > 2);
+    let named = if digits.split(|&byte| byte == b'.').count() > 2 { Version::parse(digits) } else { None };
     let from_header = || {
         let header = include_dirs_near(real.parent()?).find_map(|dir| fs::read(dir.join("cuda_runtime_api.h")).ok())?;
         let marker = b"#define CUDART_VERSION";

@@ -80,8 +80,8 @@ fn cure(loaded: &Loaded, user: usize, soname: &[u8]) -> Option<String> {
     if !is_nvidias(soname) {
         return None;
     }
-    let installs = loaded.discovery.installs(Vec::new()).filter(|_| opener.is_local());
-    let dir = installs.flat_map(|install| install.library_dirs()).find(|dir| dir.join(os(soname)).is_file());
+    let mut dirs = loaded.discovery.installs(Vec::new()).flat_map(|install| install.library_dirs());
+    let dir = if opener.is_local() { dirs.find(|dir| dir.join(os(soname)).is_file()) } else { None };
     Some(match dir.map(quote) {
         Some(dir) if is_nvidias(library.soname()) => format!("set LD_LIBRARY_PATH={dir}"),
         Some(dir) => format!("link {} with -Wl,-rpath,{dir}, or set LD_LIBRARY_PATH={dir}", library.label()),

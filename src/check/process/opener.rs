@@ -139,7 +139,7 @@ impl<'a, 'o> Opener<'a, 'o> {
 
     /// `root` and all that it needs.
     pub(super) fn start(&self, root: Library<'a>) -> Process<'a> {
-        let list = variable("LD_PRELOAD").filter(|_| self.is_local()).unwrap_or_default();
+        let list = if self.is_local() { variable("LD_PRELOAD").unwrap_or_default() } else { Default::default() };
         let preloaded = self.store.keep(list.into_vec()).split(|byte| b" :".contains(byte));
         let preloaded: Vec<_> = preloaded.filter(|name| !name.is_empty()).collect();
         Process::follow(vec![root], &preloaded, |process, soname, user| {

@@ -154,7 +154,7 @@ impl Doctor<'_> {
         for compiler in compilers {
             let (name, (file, text)) = (&compiler.label, compiler.source);
             fs::write(dir.join(file), text)?;
-            match self.trial(compiler.link().envs(routing.iter().cloned()), &dir) {
+            match self.try_link(compiler.link().envs(routing.iter().cloned()), &dir) {
                 Ok(tally) if tally.seen() > 0 => row(name, "calls cudald under cudald run"),
                 Ok(_) => {
                     row(name, "does not call cudald");
@@ -170,7 +170,7 @@ impl Doctor<'_> {
                 }
             }
         }
-        match compilers.first().map(|compiler| self.trial(&mut compiler.link(), &dir)) {
+        match compilers.first().map(|compiler| self.try_link(&mut compiler.link(), &dir)) {
             None => self.findings.push(Diagnostic::error("no compiler is on PATH").help("install gcc or clang")),
             Some(Ok(tally)) if tally.seen() > 0 => row("this shell", "sends links through cudald"),
             Some(_) => {
@@ -194,17 +194,17 @@ impl Doctor<'_> {
 
     fn try_device_link(&self, toolkit: &Toolkit, dir: &Path) -> Result<()> {
         fs::write(dir.join("kernel.cu"), CUDA_PROGRAM)?;
-        self.trial(
+        self.try_link(
             Command::new(&toolkit.nvcc).args(compiler::host_compiler_options()).args(["-dc", "kernel.cu"]),
             dir,
         )?;
         let mut link = Command::new(shims::own_path()?);
         link.args(["c++", "kernel.o", "-o", "kernel"]).env(CACHE_DIR, dir.join("cache"));
-        ensure!(self.trial(&mut link, dir)?.count(Outcome::Mended) > 0, "cudald did not see the link");
+        ensure!(self.try_link(&mut link, dir)?.count(Outcome::Mended) > 0, "cudald did not see the link");
         Ok(())
     }
 
-    fn trial(&self, command: &mut Command, dir: &Path) -> Result<Tally> {
+    fn try_link(&self, command: &mut Command, dir: &Path) -> Result<Tally> {
         let tally = steer::keep_tally(command, &self.scratch)?;
         let run = process::capture(command.current_dir(dir).env_remove(DRY_RUN).env_remove(AUDIT).env_remove(LOG))?;
         ensure!(run.status.success(), "{}", first_line(&run.stderr));

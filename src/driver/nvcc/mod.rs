@@ -200,8 +200,10 @@ fn as_device_option(part: &Part) -> Option<OsString> {
         let bytes = item.as_bytes();
         let start = if bytes.starts_with(b"-L") { 2 } else { memchr::memchr(b'=', bytes).map_or(0, |at| at + 1) };
         let (option, file) = (os(&bytes[..start]), path(&bytes[start..]));
-        let absolute = std::path::absolute(file).ok().filter(|_| name.starts_with('X') && file.exists());
-        absolute.map_or(item.to_owned(), |file| [option, file.as_os_str()].join(os(b"")))
+        match std::path::absolute(file) {
+            Ok(absolute) if name.starts_with('X') && file.exists() => [option, absolute.as_os_str()].join(os(b"")),
+            _ => item.to_owned(),
+        }
     };
     let value = items(value).map(anchored).collect::<Vec<_>>().join(os(b","));
     Some([format!("-{name}=").into(), value].join(os(b"")))

@@ -144,8 +144,8 @@ impl<'a> Sniffer<'a> {
     }
 
     fn read_script(&mut self, script: &Path, text: &[u8], static_only: bool) -> Result<(), Suspect> {
-        let commands = (text.len() < LARGE_SCRIPT).then(|| script::parse(text)).flatten();
-        let commands = commands.ok_or_else(|| Suspect(script.into()))?;
+        Suspect::unless(text.len() < LARGE_SCRIPT, script)?;
+        let commands = script::parse(text).ok_or_else(|| Suspect(script.into()))?;
         let mut names = Vec::new();
         for command in commands {
             match command {

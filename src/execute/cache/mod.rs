@@ -4,11 +4,11 @@
 //! record for each entry: its checksum and a note. Both share the size limit. No link refers to a file
 //! here, so any of them may be deleted at any moment.
 
-mod claim;
+mod hold;
 mod key;
 mod watch;
 
-pub(crate) use claim::Claim;
+pub(crate) use hold::Hold;
 pub(crate) use key::Key;
 pub(crate) use watch::Watch;
 
@@ -43,7 +43,7 @@ pub(crate) struct Cache {
 pub(crate) struct Entry<'c> {
     cache: &'c Cache,
     path: PathBuf,
-    record: Claim,
+    record: Hold,
 }
 
 /// What `cudald cache` shows.
@@ -126,13 +126,13 @@ impl Cache {
     }
 
     /// The sole right to the intermediate result for `key`. This waits while another link has it.
-    pub(crate) fn claim(&self, key: &Hash) -> Option<Claim> {
-        Claim::new(self.intermediates.join(file_name(key)), key, self.limit)
+    pub(crate) fn hold(&self, key: &Hash) -> Option<Hold> {
+        Hold::new(self.intermediates.join(file_name(key)), key, self.limit)
     }
 
-    /// As [`Self::claim`], for a finished object.
+    /// As [`Self::hold`], for a finished object.
     pub(crate) fn entry(&self, key: &Hash) -> Option<Entry<'_>> {
-        Some(Entry { cache: self, path: self.entries.join(file_name(key) + ".o"), record: self.claim(key)? })
+        Some(Entry { cache: self, path: self.entries.join(file_name(key) + ".o"), record: self.hold(key)? })
     }
 
     /// The object for `key`, if there is a sound one.
@@ -152,7 +152,7 @@ impl Cache {
         self.shrink_to(self.limit);
     }
 
-    /// Evicts the least recently used files that no link has claimed.
+    /// Evicts the least recently used files that no link holds.
     fn shrink_to(&self, limit: u64) {
         let least_charge = LEAST_CHARGE.min(self.limit / 1000);
         let mut files = Vec::new();
@@ -168,7 +168,7 @@ impl Cache {
         }
     }
 
-    /// Removes all that no link has claimed, and zeroes the counters.
+    /// Removes all that no link holds, and zeroes the counters.
     pub(crate) fn clear(&self) {
         for (path, _) in results_in(&self.entries).chain(results_in(&self.intermediates)) {
             remove_unless_locked(&path);

@@ -1,6 +1,6 @@
 //! What all steps of one device link share, and how they run their commands.
 
-use super::super::cache::{Cache, Claim, Watch};
+use super::super::cache::{Cache, Hold, Watch};
 use super::clock::Clock;
 use super::progress::Progress;
 use crate::base::text::{os, path, show};
@@ -52,12 +52,12 @@ impl Site<'_> {
         NvlinkLine::parse(&self.commands.nvlinks[0]).inputs(self.cwd).opened()
     }
 
-    pub(super) fn claim(&self, key: Option<Hash>) -> Option<Claim> {
-        self.cache?.claim(&key?)
+    pub(super) fn claim(&self, key: Option<Hash>) -> Option<Hold> {
+        self.cache?.hold(&key?)
     }
 
     /// Stores a result, unless it may come from other files than its key says.
-    pub(super) fn store(&self, claim: Option<Claim>, fields: &[&[u8]]) {
+    pub(super) fn store(&self, claim: Option<Hold>, fields: &[&[u8]]) {
         if let Some(mut claim) = claim
             && self.watch.is_unchanged()
         {

@@ -182,8 +182,10 @@ fn of_objects<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
 /// Whether a unit is CUDA code, or a member of the host's runtime libraries that CUDA code pulled.
 fn serves_cuda(link: &Resolution, unit: u32, archives: &HashSet<&Path>) -> bool {
     let puller = |unit: &&InputFile| {
-        let (first_user, _) =
-            link.symbol(unit.cause.filter(|_| is_host_runtime(unit.source.file, link.store))?).users?;
+        if !is_host_runtime(unit.source.file, link.store) {
+            return None;
+        }
+        let (first_user, _) = link.symbol(unit.cause?).users?;
         link.units.get(first_user as usize)
     };
     let mut chain = std::iter::successors(link.units.get(unit as usize), puller).take(LONGEST_CHAIN);

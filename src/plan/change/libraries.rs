@@ -27,7 +27,9 @@ impl<'a> Change<'a> {
         let user = if is_new && is_shared { last_input(link, user, is_system_input) } else { user };
         let mut change = after_user(link, &[library], user, |at| input(library, at.state, keep));
         // crtbeginS.o opens sections that crtendS.o has to close, at the end of the line.
-        if let Some(last) = link.line.entries.last().filter(|_| library.path.ends_with("crtbeginS.o")) {
+        if library.path.ends_with("crtbeginS.o")
+            && let Some(last) = link.line.entries.last()
+        {
             let with = texts([library.path.with_file_name("crtendS.o")]);
             change.edits.push(Edit { range: last.span.end..last.span.end, with });
         }

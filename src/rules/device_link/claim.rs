@@ -65,7 +65,10 @@ pub(super) fn repair<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
             claims.extend(offered);
         }
     }
-    let object = claims::object(link.target(), &claims).ok().filter(|_| !claims.is_empty())?;
+    if claims.is_empty() {
+        return None;
+    }
+    let object = claims::object(link.target(), &claims).ok()?;
     let export = Change::export(link, &Vec::from_iter(claims.iter().map(|claim| claim.symbol)))?;
     let (names, modules) = (brief_list(&libraries), count(claims.len(), "module"));
     let setting = format!("link {names} with CUDALD_DISABLE=device-link, so that only the final device link exists");

@@ -189,18 +189,18 @@ fn too_many_registers(modules: &[Module], failure: &DeviceLinkFailure) -> Option
     )
 }
 
-/// Where an undefined device symbol is after all, found by its host stand-in or its module.
+/// Where an undefined device symbol is after all, found by its host twin or its module.
 fn whereabouts(context: &Context, modules: &[Module], symbol: &[u8]) -> (Option<String>, &'static [&'static str]) {
     if let Some(module) = modules.iter().find(|module| module.symbols().unique.contains(symbol)) {
         let advice = &["compile the defining file for the architectures of its users"];
         return (Some(format!("it is defined, but not for this architecture: {}", module.inventory())), advice);
     }
     let link = context.link;
-    let has_stand_in = |elf: Elf| elf.all_symbols().any(|it| it.name == symbol && it.is_defined());
+    let has_twin = |elf: Elf| elf.all_symbols().any(|it| it.name == symbol && it.is_defined());
     let dropped = link.dropped_libraries().map(|(_, library)| library);
     for library in link.process().libraries.iter().cloned().chain(dropped) {
         let modules = Module::all_in(Source::whole(library.file), library.elf).unwrap_or_default();
-        if has_stand_in(library.elf) || modules.iter().any(|module| module.symbols().defines(symbol)) {
+        if has_twin(library.elf) || modules.iter().any(|module| module.symbols().defines(symbol)) {
             let advice = &[
                 "device calls cannot cross into a shared library: link its objects or a static library instead",
                 "if this link is meant to device-link that library too, link the library with CUDALD_DISABLE=device-link",
@@ -212,7 +212,7 @@ fn whereabouts(context: &Context, modules: &[Module], symbol: &[u8]) -> (Option<
     let members = archives.flat_map(|archive| archive.members(link.store)).flatten();
     let sources = link.objects().map(|(_, unit)| unit.source).chain(members);
     let objects = sources.filter_map(|source| Some((source, source.elf()?)));
-    match objects.filter(|(_, elf)| elf.section(MODULE_CODE).is_none()).find(|(_, elf)| has_stand_in(*elf)) {
+    match objects.filter(|(_, elf)| elf.section(MODULE_CODE).is_none()).find(|(_, elf)| has_twin(*elf)) {
         Some((source, elf)) if elf.section(LINKED_CODE).is_some() => (
             Some(format!("it is defined in {}, which was compiled without -rdc=true", source.label())),
             &["compile the defining file with -rdc=true (CUDA_SEPARABLE_COMPILATION in CMake)"],

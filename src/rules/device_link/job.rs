@@ -30,7 +30,7 @@ pub(super) fn job<'a>(
 
     let ids = || modules.iter().map(|module| module.id);
     let on_line = || context.cuda_inputs().find(|(it, _)| it.name == "cudadevrt").map(|(_, file)| file.path.clone());
-    let runtime = context.device_runtime(toolkit).or_else(on_line).filter(|_| !ids().any(is_device_runtime));
+    let runtime = if ids().any(is_device_runtime) { None } else { context.device_runtime(toolkit).or_else(on_line) };
     let forecast = Forecast::of(&modules, runtime.as_deref(), context.link.store);
 
     let failures: Vec<_> =
@@ -54,7 +54,7 @@ pub(super) fn job<'a>(
     let recipe = Recipe {
         lto,
         debug,
-        device_runtime: runtime.filter(|_| offered_at_first || lacked_runtime),
+        device_runtime: if offered_at_first || lacked_runtime { runtime } else { None },
         exported,
         claims: if is_claimable { claims::names(&ids().collect::<Vec<_>>()) } else { Vec::new() },
         keep_only_launched,
@@ -105,7 +105,7 @@ impl<'a> Forecast<'a> {
         let mut defined = HashSet::default();
         let mut has_duplicate = false;
         for module in modules {
-            // A variable of a template may stand in many modules, and then its host stand-in is weak.
+            // A variable of a template may stand in many modules, and then its host twin is weak.
             let is_strong = |name: &[u8]| module.elf.symbols().any(|it| it.name == name && it.is_defined() && !it.weak);
             for name in &module.symbols().unique {
                 has_duplicate |= !defined.insert(name) && !has_duplicate && is_strong(name);
@@ -114,7 +114,8 @@ impl<'a> Forecast<'a> {
         defined.extend(modules.iter().flat_map(|module| &module.symbols().shareable));
         let undefined: Vec<_> =
             modules.iter().flat_map(|it| needs_of(it, &[])).filter(|name| !defined.contains(name)).collect();
-        let runtime = runtime.filter(|_| !undefined.is_empty()).and_then(|archive| runtime_module(archive, store));
+        let runtime =
+            if undefined.is_empty() { None } else { runtime.and_then(|archive| runtime_module(archive, store)) };
         let in_runtime = |name: &&Vec<u8>| runtime.as_ref().is_some_and(|module| module.symbols().defines(name));
         let unpredictable = if modules.iter().any(|module| module.fatbin.smallest_readable().is_none()) {
             Some("the symbols of LTO code cannot be read")
@@ -123,7 +124,8 @@ impl<'a> Forecast<'a> {
         } else {
             has_duplicate.then_some("a device symbol seems to be defined twice")
         };
-        let runtime_module = runtime.as_ref().filter(|_| undefined.iter().any(in_runtime)).map(|module| module.id);
+        let runtime_module =
+            if undefined.iter().any(in_runtime) { runtime.as_ref().map(|module| module.id) } else { None };
         Self { has_undefined: !undefined.is_empty(), runtime_module, unpredictable }
     }
 }

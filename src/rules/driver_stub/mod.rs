@@ -24,8 +24,12 @@ use std::collections::HashSet;
 pub(super) const RULE: Rule = Rule { repair, review: run_path::review, ..Rule::named("driver-stub") };
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
-    let repair = run_path::remove_stubs(context).filter(|_| !context.is_probe());
-    Ok(repair.or_else(|| replace_old_driver(context).filter(|_| context.may_gain_libraries())))
+    if !context.is_probe()
+        && let Some(repair) = run_path::remove_stubs(context)
+    {
+        return Ok(Some(repair));
+    }
+    Ok(if context.may_gain_libraries() { replace_old_driver(context) } else { None })
 }
 
 fn replace_old_driver<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
@@ -33,8 +37,8 @@ fn replace_old_driver<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
     LIBRARIES.iter().filter(|library| library.is_driver()).find_map(|driver| {
         let needs = context.needs().iter().filter(|need| libraries::suggest(need.symbol).contains(&driver));
         let needs: Vec<_> = needs.collect();
-        let old = context.present(driver).filter(|_| !needs.is_empty())?;
         let last_user = needs.last()?.entry;
+        let old = context.present(driver)?;
         let offered: HashSet<_> = old.definitions(link.store).into_iter().collect();
         let lacking = Wanted::new(needs.into_iter().filter(|need| !offered.contains(need.symbol)));
         // A later release drops functions too, and the link must not lose one that it uses.

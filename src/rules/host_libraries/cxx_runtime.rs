@@ -43,7 +43,10 @@ pub(super) fn replace_older<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let is_named = |input: &&Input| !input.from_script && link.line.entries[input.entry].item == by_search;
     let inputs: Vec<_> = link.inputs.files.iter().filter(is_named).collect();
     // A shared library may leave the symbol to whichever libstdc++ is loaded with it.
-    let Some(first) = inputs.first().filter(|_| !options.shared || options.no_undefined) else {
+    if options.shared && !options.no_undefined {
+        return Ok(None);
+    }
+    let Some(first) = inputs.first() else {
         return Ok(None);
     };
     let older = first.file;

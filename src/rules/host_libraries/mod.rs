@@ -41,7 +41,8 @@ fn newer_c_headers(context: &Context) -> Vec<Finding> {
     }
     let finding = ["strtol", "strtoul", "strtoll", "strtoull", "sscanf", "fscanf"].into_iter().find_map(|function| {
         let state = link.symbol(format!("__isoc23_{function}").as_bytes());
-        let user = link.units[state.users.filter(|_| state.definition.is_none())?.0 as usize].source.label();
+        let (Some((user, _)), None) = (state.users, state.definition) else { return None };
+        let user = link.units[user as usize].source.label();
         let finding = Diagnostic::on_failure(format!("{user} was compiled for a newer glibc than this link has"))
             .detail(format!("it needs __isoc23_{function}, which came with glibc 2.38"))
             .help("give nvcc, with -ccbin, the compiler that does this link, so that both use one sysroot");

@@ -89,7 +89,7 @@ fn missed_by_lld(link: &Resolution, files: &[&InputFile]) -> Option<Premise> {
         .then(|| Premise::link_fails("lld misses the code of gcc's -flto objects", |text| text.contains("undefined")))
 }
 
-/// The LTO members, with their inputs, that have a host stand-in for a device symbol which
+/// The LTO members, with their inputs, that have a host twin for a device symbol which
 /// nvlink has missed.
 fn wanted_by_device_code<'a>(context: &Context<'a, '_>) -> Vec<(usize, Source<'a>)> {
     let link = context.link;
@@ -98,7 +98,10 @@ fn wanted_by_device_code<'a>(context: &Context<'a, '_>) -> Vec<(usize, Source<'a
     let is_module = |elf: Elf| is_compiled_late(link, elf) && mentions(elf, is_registration_symbol);
     let mut members = Vec::new();
     for (index, input) in link.inputs.files.iter().enumerate() {
-        let Some(archive) = Archive::parse(input.file).filter(|_| !missed.is_empty()) else { continue };
+        if missed.is_empty() {
+            break;
+        }
+        let Some(archive) = Archive::parse(input.file) else { continue };
         let definitions = archive.definitions_with_bitcode(link.store).into_iter();
         let offsets: BTreeSet<_> = definitions.filter(|(name, _)| missed.remove(name)).map(|(_, at)| at).collect();
         let found = offsets.into_iter().filter_map(|at| archive.member(at, link.store));

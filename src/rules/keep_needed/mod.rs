@@ -18,6 +18,9 @@ use serde_json::{Value, json};
 pub(super) const RULE: Rule = Rule { repair, ..Rule::named("keep-needed") };
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
+    if !context.may_gain_libraries() {
+        return Ok(None);
+    }
     let link = context.link;
     let mut dropped: Vec<_> = link.dropped_libraries().collect();
     // A library that only leads to another is not kept if that other can be.
@@ -26,7 +29,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
         let input = &link.inputs.files[*input];
         for_a_symbol(context, input).or_else(|| for_constructors(context, input, library))
     });
-    Ok(repair.filter(|_| context.may_gain_libraries()))
+    Ok(repair)
 }
 
 fn for_a_symbol<'a>(context: &Context<'a, '_>, input: &Input<'a>) -> Option<Repair<'a>> {

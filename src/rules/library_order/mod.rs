@@ -89,8 +89,8 @@ fn reached(start: Option<usize>, edges: &[(usize, usize)]) -> BTreeSet<usize> {
 
 /// Whether one of `archives` would still be needed after `change`.
 fn leaves_needs<'a>(link: &Resolution<'a>, change: &Change<'a>, archives: &[&'a File]) -> bool {
-    change.preview(link).is_some_and(|trial| {
-        let needs = needs::find(&trial);
+    change.preview(link).is_some_and(|changed| {
+        let needs = needs::find(&changed);
         let wanted = Wanted::new(&needs);
         archives.iter().any(|archive| wanted.met_by(archive, link.store).is_some())
     })

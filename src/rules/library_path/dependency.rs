@@ -102,6 +102,6 @@ fn supply<'a>(context: &Context<'a, '_>, dependency: MissingDependency<'a>) -> O
         vec![change],
         advice::append(context, &items, None),
     )
-    .with_warning(advice::link_again(context, user, file).filter(|_| !library.is_driver()));
+    .with_warning(if library.is_driver() { None } else { advice::link_again(context, user, file) });
     Some(with_run_path(context, &[file], repair))
 }

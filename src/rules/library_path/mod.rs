@@ -36,7 +36,7 @@ struct Unfound<'r> {
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     if context.link.inputs.missing.is_empty() {
-        return Ok(dependency::repair(context).filter(|_| !context.is_probe()));
+        return Ok(if context.is_probe() { None } else { dependency::repair(context) });
     }
     let unfound = unfound(context);
     let found = unfound.iter().find_map(|input| supply(context, input));
@@ -56,7 +56,7 @@ fn review(context: &Context) -> Vec<Finding> {
     let inputs = unfound(context).into_iter().map(|input| {
         let finding = Diagnostic::on_failure(format!("-l{} is in none of the CUDA installs found", show(input.name)));
         let needed = orphans(context, &input, &[]).first().map(|symbol| format!("the link needs {}", demangle(symbol)));
-        let finding = finding.details(needed.filter(|_| retired(&input).is_some()));
+        let finding = if retired(&input).is_some() { finding.details(needed) } else { finding };
         context.explain_absence(finding, input.library, input.name.as_bytes())
     });
     certain(inputs.chain(dependency::review(context)))
@@ -120,7 +120,10 @@ fn retired(input: &Unfound) -> Option<&'static Retired> {
 
 /// Replaces a library that CUDA no longer has by those of its successors that the link needs.
 fn succeed<'a>(context: &Context<'a, '_>, input: &Unfound) -> Option<Repair<'a>> {
-    let retired = retired(input).filter(|_| !input.in_script)?;
+    if input.in_script {
+        return None;
+    }
+    let retired = retired(input)?;
     let is_needed =
         |file: &&'a File| file.definitions(context.link.store).into_iter().any(|name| is_open(context, name));
     let successors = retired.successors.iter().filter_map(|name| libraries::named(name.as_bytes()));

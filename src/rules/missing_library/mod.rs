@@ -102,7 +102,10 @@ fn from_cuda<'c, 'a>(
 ) -> Found<'c, 'a> {
     LIBRARIES.iter().filter(|library| !must_not_add(context, library)).find_map(|library| {
         let needs = open_needs(context).filter(|need| may_define(need, library));
-        let first = needs.clone().next().filter(|_| context.present(library).is_none())?;
+        let first = needs.clone().next()?;
+        if context.present(library).is_some() {
+            return None;
+        }
         let near = first.user_library().and_then(|_| context.real_dir(first.user.file));
         let wanted = Wanted::new(needs.clone());
         let first_of = |kinds| {
@@ -113,7 +116,7 @@ fn from_cuda<'c, 'a>(
         let found = first_of(kinds)?;
         // Static libraries may call their companions by names that the shared forms keep to themselves.
         let may_fall_short = kinds == Kinds::SharedThenStatic && first.user_library().is_some();
-        let archive = may_fall_short.then(|| first_of(Kinds::Static)).flatten();
+        let archive = if may_fall_short { first_of(Kinds::Static) } else { None };
         archive.filter(|(archive, _)| meets_more(context, archive, found.0)).or(Some(found))
     })
 }
@@ -154,7 +157,7 @@ fn first_to_meet<'c, 'a>(context: &'c Context<'a, '_>, names: &str, counts: fn(&
         });
         let file = paths.filter_map(|path| link.store.open(&path).ok()).find(|file| context.suits_machine(file))?;
         let is_on_line = link.inputs.files.iter().any(|input| input.file.is(file));
-        Some((file, wanted.met_by(file, link.store).filter(|_| !is_on_line)?))
+        if is_on_line { None } else { Some((file, wanted.met_by(file, link.store)?)) }
     })
 }
 

@@ -51,7 +51,9 @@ pub(crate) fn leave_out_duplicates<'a>(
     let mut defined: HashSet<_> = taken.iter().flat_map(|module| clashes(module)).collect();
     let is_surplus = |module: &&Module<'a>| {
         let is_surplus = !ids.insert(module.id) || clashes(module).iter().any(|name| defined.contains(name));
-        defined.extend(clashes(module).into_iter().filter(|_| !is_surplus));
+        if !is_surplus {
+            defined.extend(clashes(module));
+        }
         is_surplus && module.source.own_path().is_none()
     };
     let surplus: Vec<_> = spare.into_iter().filter(is_surplus).collect();

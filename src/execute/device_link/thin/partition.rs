@@ -178,7 +178,9 @@ impl<'n> Partition<'n> {
                     }
                 }
             }
-            if let Some(undefined) = self.undefined_in(owner, definition).filter(|_| !nodes[owner].summary.is_opaque) {
+            if !nodes[owner].summary.is_opaque
+                && let Some(undefined) = self.undefined_in(owner, definition)
+            {
                 cause = Some(format!("{label} needs cudadevrt for {}", demangle(undefined.as_bytes())));
                 self.unprunable.push(module);
             } else if definition.is_indirect && cause.is_none() {

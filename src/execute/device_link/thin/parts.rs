@@ -181,7 +181,11 @@ impl Thin<'_, '_> {
                 runtimes[number].is_some() || closure.iter().any(|&module| partition.may_need_runtime(module));
             Registered {
                 modules: part.modules.iter().copied().chain(idle).map(id).chain(runtimes[number].clone()).collect(),
-                sources: closure.into_iter().map(id).chain(runtime.filter(|_| needs_runtime).cloned()).collect(),
+                sources: closure
+                    .into_iter()
+                    .map(id)
+                    .chain(if needs_runtime { runtime.cloned() } else { None })
+                    .collect(),
             }
         };
         parts.iter().enumerate().map(registered).collect()

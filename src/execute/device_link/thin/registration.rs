@@ -102,7 +102,7 @@ fn point_at_fatbins(object: &mut [u8], fatbins: &[Vec<u8>]) -> Result<()> {
         for relocation in relocations {
             let symbol = elf.symbol_at(relocation.r_sym(LE, false) as usize);
             if symbol.is_some_and(|symbol| symbol.section == code && code.is_some()) {
-                let number = Some(relocation.r_addend.get(LE)).filter(|_| Some(target) == records);
+                let number = (Some(target) == records).then_some(relocation.r_addend.get(LE));
                 addends.push((number, &relocation.r_addend));
             }
         }

@@ -98,7 +98,7 @@ fn join_by_symbols(sets: &mut DisjointSet, modules: &[Module], failures: &[Devic
         }
         // A strong definition wins over a weak one, and host code reaches a variable through its own module.
         let own = symbols.unique.iter().chain(&symbols.shareable).map(Vec::as_slice);
-        let of_host = module.elf.symbols().filter(|_| module.alone).map(|symbol| symbol.name);
+        let of_host = if module.alone { module.elf.symbols().map(|symbol| symbol.name).collect() } else { Vec::new() };
         for (name, &definer) in own.chain(of_host).filter_map(|name| unique.get_key_value(name)) {
             if symbols.defines(name) || !modules[definer].symbols().kernels.contains(*name) {
                 sets.join(index, definer);

@@ -14,14 +14,14 @@ use std::time::SystemTime;
 const MIN_FITTING: u64 = 4;
 
 /// The sole right to one file, until this is dropped.
-pub(crate) struct Claim {
+pub(crate) struct Hold {
     key: Hash,
     path: PathBuf,
     file: File,
     cache_limit: u64,
 }
 
-impl Claim {
+impl Hold {
     /// Waits for any other holder.
     pub(super) fn new(path: PathBuf, key: &Hash, cache_limit: u64) -> Option<Self> {
         Some(Self { key: *key, file: open_locked(&path)?, path, cache_limit })
@@ -66,7 +66,7 @@ impl Claim {
         write().inspect_err(|_| _ = self.clear()).is_ok()
     }
 
-    /// An empty file goes with its claim.
+    /// An empty file goes with its hold.
     pub(super) fn clear(&self) -> io::Result<()> {
         // On ext4, truncating a file has it written to disk at once.
         if self.file.metadata()?.len() > 0 { self.file.set_len(0) } else { Ok(()) }
@@ -78,7 +78,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Hold {
     fn drop(&mut self) {
         if self.file.metadata().is_ok_and(|meta| meta.len() == 0) {
             let _ = fs::remove_file(&self.path);
