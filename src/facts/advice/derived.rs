@@ -128,12 +128,12 @@ impl DeviceLinkStep {
         // rustc has packed the archive of a library's build script into the library.
         if let Some(rlib) = self.inputs.iter().find(|path| extension(path.as_ref()) == b"rlib") {
             let script = format!("the build script of the crate that makes {}", show(os(base_name(rlib))));
-            return self.for_cargo_archive("<archive>".as_ref(), &script);
+            return self.for_cargo_archive(context, rlib, "<archive>".as_ref(), &script);
         }
-        if let ([archive], Some(dir)) = (&self.inputs[..], context.machine.variable("OUT_DIR"))
-            && let (Ok(archive), b"a") = (archive.strip_prefix(dir), extension(archive.as_ref()))
+        if let ([input], Some(dir)) = (&self.inputs[..], context.machine.variable("OUT_DIR"))
+            && let (Ok(archive), b"a") = (input.strip_prefix(dir), extension(input.as_ref()))
         {
-            return self.for_cargo_archive(archive, "the build script");
+            return self.for_cargo_archive(context, input, archive, "the build script");
         }
         let words: Vec<_> = self.words(context).map(double_quoted).collect();
         let inputs: Vec<_> = self.inputs.iter().map(|input| absolute(context, input)).collect();
@@ -152,13 +152,15 @@ impl DeviceLinkStep {
     }
 
     /// The device link joins the `archive` that a build script has made, and so reaches every crate that links that.
-    fn for_cargo_archive(&self, archive: &Path, script: &str) -> String {
+    /// That archive stands for the input `own`.
+    fn for_cargo_archive(&self, context: &Context, own: &Path, archive: &Path, script: &str) -> String {
+        let input = |path: &PathBuf| double_quoted(if path == own { archive.into() } else { absolute(context, path) });
+        let words = list(self.command.iter().map(double_quoted).chain(self.inputs.iter().map(input)));
         let (archive, object) = (double_quoted(archive), double_quoted(format!("{}.o", self.name)));
         format!(
-            "add `for words in [&[{}, {archive}, \"-o\", {object}][..], &[\"ar\", \"rs\", {archive}, {object}]] {{ \
+            "add `for words in [&[{words}, \"-o\", {object}][..], &[\"ar\", \"rs\", {archive}, {object}]] {{ \
              assert!(std::process::Command::new(words[0]).args(&words[1..])\
-             .current_dir(std::env::var(\"OUT_DIR\").unwrap()).status().unwrap().success()); }}` at the end of {script}",
-            list(self.command.iter().map(double_quoted))
+             .current_dir(std::env::var(\"OUT_DIR\").unwrap()).status().unwrap().success()); }}` at the end of {script}"
         )
     }
 

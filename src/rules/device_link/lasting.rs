@@ -149,8 +149,7 @@ impl<'j, 'a> Step<'j, 'a> {
     /// With a command that the inputs, `-o` and the output complete.
     fn as_one_command(&self) -> DeviceLinkStep {
         let mut command = self.command.clone();
-        // cargo's fix for an rlib is for the objects that go into it.
-        if self.needs_copies() && !self.inputs.keys().any(|path| extension(path.as_ref()) == b"rlib") {
+        if self.needs_copies() {
             let argument = |index: usize| format!("\"${{{}}}\"", index + 1);
             let script = self.script(|word| quote(word), |index, _| argument(index), &argument(self.inputs.len() + 1));
             command = ["sh", "-c", &script, "sh"].map(OsString::from).into();

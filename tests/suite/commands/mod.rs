@@ -6,11 +6,12 @@ pub mod doctor;
 mod env;
 mod help;
 mod install_shims;
+mod manual;
 mod run;
 mod shrink;
 
 use crate::harness::{Test, groups};
 
 pub fn tests() -> Vec<Test> {
-    groups![cache, check, doctor, env, help, install_shims, run, shrink]
+    groups![cache, check, doctor, env, help, install_shims, manual, run, shrink]
 }
