@@ -73,9 +73,11 @@ pub(super) fn create(site: &Site, command: &[OsString], file: &Path) -> Result<V
 /// The fatbin's entry for the file `cubin`, which holds `code`.
 pub(super) fn entry(site: &Site, target: Arch, cubin: &Path, code: &[u8]) -> Result<Vec<u8>> {
     let command = command_for_one(site, cubin);
+    // CUDA 12.1 gives the suffix of sm_90a to fatbinary, and not to nvlink.
+    let image = format!("--image3=kind=elf,sm={},", target.short_name());
     // For a plain entry, fatbinary would take as long as nvlink did.
     if site.toolkit.version.is_tested()
-        && command[1..].iter().all(|word| starts_with(word, IMAGE) || PLAIN.iter().any(|plain| word == plain))
+        && command[1..].iter().all(|word| starts_with(word, &image) || PLAIN.iter().any(|plain| word == plain))
         && target.number <= LAST_PLAIN_ARCH
         && (1..=LARGEST_PLAIN).contains(&code.len())
         && code.len().is_multiple_of(8)

@@ -43,7 +43,7 @@ fn many_members(t: &Bench) {
 
     for settings in ["", "CUDALD_COMPRESS=1"] {
         t.ok(&format!("{settings} cudald {link} -o real; {settings} cudald --dry-run {link} -o app > script"));
-        assert_eq!(t.ok("grep -c '^cudald shrink --members' script").stdout, "2\n");
+        assert_eq!(t.ok("grep -c '^cudald shrink --step --members' script").stdout, "2\n");
         t.ok("bash -e script");
         t.load("app").expect(&kernels, "sm_80");
         t.load("real").expect(&kernels, "sm_80");
