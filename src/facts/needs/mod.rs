@@ -3,7 +3,7 @@
 mod intent;
 
 use crate::base::text::{base_name, demangle, path};
-use crate::cmdline::{Name, is_system_input};
+use crate::cmdline::{Flavor, Name, is_system_input};
 use crate::device::libraries::{self, CudaLibrary, is_cuda_symbol, is_registration_symbol};
 use crate::device::module::WRAPPERS;
 use crate::formats::{Contents, File, Source, Store};
@@ -116,6 +116,8 @@ pub(crate) fn find<'a>(link: &Resolution<'a>) -> Vec<Need<'a>> {
         index += 1;
         match index <= of_objects {
             true if need.indirect.is_some() && indirect_suffices => false,
+            // GNU ld says "DSO missing from command line" before it collects sections.
+            true if need.indirect.is_some() && link.line.flavor == Flavor::Bfd => true,
             true => link.reference_survives(need.symbol),
             false => need.indirect.is_none(),
         }

@@ -34,6 +34,7 @@ pub fn tests() -> Vec<Test> {
     all.extend(on_each_linker("static_companions", static_companions));
     all.extend(on_each_linker("for_an_underlinked_library", for_an_underlinked_library));
     all.extend(on_each_linker("dependency_of_an_added_library", dependency_of_an_added_library));
+    all.extend(on_each_linker("dead_reference_to_a_loaded_runtime", dead_reference_to_a_loaded_runtime));
     all.extend(on_each_linker("fully_static", fully_static));
     all.extend(on_each_linker("cxx_runtime_for_c", cxx_runtime_for_c));
     all.extend(on_each_linker("raw_ld_shared", raw_ld_shared));
@@ -184,6 +185,20 @@ fn runtime_that_a_library_loads(t: &Bench) {
     assert!(supplied(t, &run).contains(&"theirs/lib/libcudart.so.12".into()));
     assert!(!rewritten(t, &run).contains("cudart_static"));
     prints(t, 1113);
+}
+
+/// Only GNU ld refuses it.
+fn dead_reference_to_a_loaded_runtime(t: &Bench) {
+    mock::runtime(t, "cuda", 12);
+    mock::shared(t, "libvendor.so", "vendor=cudaMalloc", &format!("-lcudart {MOCK_DIRS}"));
+    mock::object(t, "main", "main=vendor dead=cudaFree");
+    let link = "gcc $FUSE_LD -Wl,--gc-sections main.o libvendor.so -Wl,-rpath,$PWD -o app";
+    if t.linker == "bfd" {
+        cures(t, link, "DSO missing").applies("missing-library");
+    } else {
+        t.leaves_alone(link, "app");
+    }
+    prints(t, 1);
 }
 
 /// The soname says which runtime the process will have, although no file of it is in sight.
