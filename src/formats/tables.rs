@@ -106,6 +106,17 @@ pub(crate) fn versioned_exports<'a>(file: Elf<'a>) -> impl Iterator<Item = (&'a 
     })
 }
 
+/// The indices of the libraries' variables that a program defines, and has the loader copy the values of.
+pub(crate) fn copied(program: Elf<'_>) -> impl Iterator<Item = usize> {
+    let copy = match program.machine() {
+        elf::EM_AARCH64 => elf::R_AARCH64_COPY,
+        elf::EM_PPC64 => elf::R_PPC64_COPY,
+        _ => elf::R_X86_64_COPY,
+    };
+    let relocations = program.relocations().flat_map(|(_, table)| table);
+    relocations.filter(move |entry| entry.r_type(LE, false) == copy).map(|entry| entry.r_sym(LE, false) as usize)
+}
+
 /// A definition, with its extent.
 #[derive(Clone, Copy)]
 pub(crate) struct Definition<'a> {

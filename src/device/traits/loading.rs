@@ -3,7 +3,7 @@
 use crate::base::text::{brief_list, demangle, is_among, os, show};
 use crate::device::libraries::REGISTER_PREFIX;
 use crate::formats::Elf;
-use crate::formats::tables::{binds_now, has_flag, is_symbolic, versioned_exports};
+use crate::formats::tables::{binds_now, copied, has_flag, is_symbolic, versioned_exports};
 use foldhash::{HashMap, HashSet};
 use object::elf;
 
@@ -45,6 +45,11 @@ pub(super) fn exports(before: Elf, after: Elf) -> Vec<String> {
     let counts = |name: &[u8]| !name.starts_with(REGISTER_PREFIX) && !is_among(name, LINKERS_OWN);
     let mut lost: Vec<_> =
         versioned_exports(before).filter(|export| !kept.contains(export) && counts(export.0)).collect();
+    if !lost.is_empty() {
+        // A library's variable is still there if the program no longer has a copy of it.
+        let copies: HashSet<_> = copied(before).filter_map(|index| Some(before.symbol_at(index)?.name)).collect();
+        lost.retain(|(name, _)| !copies.contains(name));
+    }
     if lost.is_empty() {
         return Vec::new();
     }

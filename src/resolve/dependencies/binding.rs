@@ -6,7 +6,6 @@ use crate::formats::exports::{Exports, Reference};
 use crate::formats::tables::{self, versions_defined, versions_needed};
 use foldhash::HashSet;
 use object::LittleEndian as LE;
-use object::elf;
 
 impl<'a> Process<'a> {
     /// Each symbol version that one of its libraries requires of `soname` and that `provider` lacks, after
@@ -39,15 +38,7 @@ pub(crate) fn unbound<'a>(user: Elf<'a>, own: usize, scope: &[Exports<'a>]) -> V
         unbound.retain(|reference| named.contains(&reference.index));
     }
     if tables::is_program(user) {
-        // A program defines the libraries' variables that it uses, and has the loader copy their values.
-        let copy = match user.machine() {
-            elf::EM_AARCH64 => elf::R_AARCH64_COPY,
-            elf::EM_PPC64 => elf::R_PPC64_COPY,
-            _ => elf::R_X86_64_COPY,
-        };
-        let copied = relocations().filter(|entry| entry.r_type(LE, false) == copy);
-        let copied = copied.map(|entry| entry.r_sym(LE, false) as usize);
-        let strong = copied.filter(|&index| user.symbol_at(index).is_some_and(|symbol| !symbol.weak));
+        let strong = tables::copied(user).filter(|&index| user.symbol_at(index).is_some_and(|symbol| !symbol.weak));
         unbound.extend(strong.filter_map(|index| scope[own].reference(index)).filter(|reference| !is_met(reference)));
     }
     unbound

@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         kernels_by_architecture,
         kernels_of_absent_modules_do_not_count,
         instrumentation,
+        a_copied_variable_is_no_export,
         headers_count_as_the_loader_reads_them,
         damaged_files_are_survived,
         the_harness_sees_a_loss_against_the_plain_link,
@@ -86,6 +87,12 @@ fn instrumentation(t: &Bench) {
         t.ok(&format!("gcc -O1 {flag} -s main.c -o before; gcc {flag} -s main.o -o after"));
         assert!(lost(t, "before", "after").contains(&words.to_owned()), "{flag}");
     }
+}
+
+fn a_copied_variable_is_no_export(t: &Bench) {
+    t.write("main.c", "extern int opterr; int main(void) { return opterr; }");
+    t.ok("gcc -fno-pic -no-pie main.c -o before; gcc -fPIC -no-pie main.c -o after; readelf -r before").says("COPY");
+    assert_eq!(lost(t, "before", "after"), [""; 0]);
 }
 
 /// `file` with `change` applied to each program header.
