@@ -122,8 +122,11 @@ fn load(recipe: &Recipe) -> Result<Vec<String>, String> {
 fn is_expected(case: &Case, loss: &Loss) -> bool {
     let is_of_cuda = loss.what.contains("libcu") || loss.what.contains("/cuda/lib");
     let lacks_library = case.has("no-runtime no-blas no-companion no-libraries");
+    // LTO IR hides which modules depend on each other, so they get only their common architectures.
+    let shares_a_link = case.has("device-lto") && case.has("pair") && case.has("single");
     match loss.kind {
-        Trait::Kernels => case.has("CUDALD_ARCH") && !loss.what.starts_with("the sm_90 code"),
+        Trait::Kernels if loss.what.starts_with("the sm_90 code") => shares_a_link && case.has("single-for-80"),
+        Trait::Kernels => case.has("CUDALD_ARCH") || shares_a_link && case.has("single-for-90 callee-for-90"),
         Trait::Modules => case.has("CUDALD_ARCH CUDALD_REMOVE"),
         Trait::Libraries => is_of_cuda && lacks_library,
         Trait::LibraryOrder => is_of_cuda && (lacks_library || case.has("libraries-first")),
