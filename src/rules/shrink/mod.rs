@@ -86,7 +86,9 @@ impl<'a> Unused<'a> {
         }
         let mut linked_for = HashMap::default();
         for link in context.survey().links.iter().filter(|link| !is_claimable(context, link)) {
-            let targets = linked_by_all(link.fatbins.iter().map(|fatbin| fatbin.sass_archs().collect()));
+            let mut targets = link.targets();
+            // After `ld -r` an object may hold several device links.
+            targets.retain(|&arch| link.fatbins.iter().all(|fatbin| fatbin.sass_archs().any(|has| has == arch)));
             linked_for.extend(link.covers.iter().map(|&id| (id, targets.clone())));
         }
         Self { variables: unused_variables(context.link.objects().map(|(_, object)| object.elf)), linked_for }

@@ -179,6 +179,7 @@ fn superseded_cubins_go(t: &Bench) {
         t.load(file).expect("answer", "sm_80");
     }
     t.ok("CUDALD_REMOVE=unused cudald g++ main.o answer.o twice.o $CUDART -o mended");
+    assert_eq!(names(t, "mended", MODULE_CODE), "compute_90");
     t.load("mended").expect("answer", "sm_80 sm_90");
 }
 
