@@ -116,6 +116,9 @@ impl<'a> Cubin<'a> {
             code.get(range.clone()).map(|_| range)
         };
         let mut places = vec![(place(header.e_shoff.get(LE), size_of_val(headers) as u64)?, Part::SectionTable)];
+        for segment in segments {
+            place(segment.p_offset.get(LE), segment.p_filesz.get(LE))?;
+        }
         if !segments.is_empty() {
             places.push((place(header.e_phoff.get(LE), size_of_val(segments) as u64)?, Part::SegmentTable));
         }
@@ -222,7 +225,11 @@ impl<'a> Cubin<'a> {
             } else if range.is_empty() {
                 out.extend(old.get(copied..range.start).unwrap_or_default());
                 copied = copied.max(range.start);
-                let start = if range.start < last_old.end { last_new.start } else { out.len() };
+                let start = if range.start < last_old.end {
+                    last_new.start + (range.start - last_old.start).min(last_new.len())
+                } else {
+                    out.len()
+                };
                 start..start
             } else {
                 out.extend(old.get(copied..range.start).unwrap_or_default());
@@ -269,16 +276,17 @@ fn moved_segment(mut segment: ProgramHeader64<LE>, moves: &[(Range<usize>, Range
     };
     let inside =
         moves[moves.partition_point(|(old, _)| old.start < start)..].iter().take_while(|(old, _)| old.start < end);
-    let (new_start, new_size) = match inside.enumerate().find(|(_, (_, new))| !new.is_empty()) {
+    let (new_start, new_size) = match inside.clone().enumerate().find(|(_, (_, new))| !new.is_empty()) {
         Some((dropped, (old, new))) => {
             let new_start = new.start.saturating_sub(if dropped == 0 { old.start - start } else { 0 });
             (new_start, from_last_before(end).saturating_sub(new_start))
         }
-        None => (from_last_before(start), 0),
+        // It held padding alone, or all its sections are gone.
+        None => (from_last_before(start), if inside.count() == 0 { size } else { 0 }),
     };
     segment.p_offset.set(LE, new_start as u64);
     segment.p_filesz.set(LE, new_size as u64);
-    segment.p_memsz.set(LE, segment.p_memsz.get(LE).saturating_add(new_size as u64).saturating_sub(size as u64));
+    segment.p_memsz.set(LE, segment.p_memsz.get(LE).wrapping_add(new_size as u64).wrapping_sub(size as u64));
     segment
 }
 

@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         a_table_stays_however_it_is_reached,
         a_name_in_another_object_keeps_a_table,
         only_a_true_twin_goes,
+        a_damaged_cubin_is_refused_or_written_back,
         superseded_cubins_go,
         modules_stay_for_a_later_link,
         debug_information_goes,
@@ -143,6 +144,25 @@ fn the_decoder_agrees_with_nvdisasm(t: &Bench, arch: u32) {
     let filled =
         BTreeSet::from_iter(relocations.lines().filter_map(|line| u64::from_str_radix(line.get(..16)?, 16).ok()));
     assert!(read.len() > 8 && read.is_subset(&filled), "{read:x?} {filled:x?}");
+}
+
+/// The property of the fuzz target `cubin`, with damage to the tables of sections and segments.
+fn a_damaged_cubin_is_refused_or_written_back(t: &Bench) {
+    t.nvcc("tables", "-c -DWAYS=3 -gencode=arch=compute_100,code=sm_100");
+    let (good, arch) = (images(t, "tables.o", LINKED_CODE).remove(0).1, "sm_100".parse().unwrap());
+    let headers = u64::from_le_bytes(*good[0x28..].first_chunk().unwrap()) as usize..good.len();
+    let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+    for round in 0..3000 {
+        let mut bad = good.clone();
+        for _ in 0..random.u8(1..4) {
+            bad[random.usize(headers.clone())] ^= 1 << random.u8(..8);
+        }
+        if let Some([unchanged, edited]) = shrink::rewritten_cubin(&bad, arch) {
+            assert!(unchanged == bad && shrink::rewritten_cubin(&edited, arch).is_some(), "round {round}");
+            accepted += 1;
+        }
+    }
+    assert!((500..3000).contains(&accepted), "{accepted}");
 }
 
 fn a_name_in_another_object_keeps_a_table(t: &Bench) {
