@@ -1,12 +1,14 @@
 # A shrunk program prints what the original prints. tests/gpu/shrink/run tries many more, and PyTorch.
 # shellcheck shell=bash disable=SC2154
 
-# prints_the_same ORIGINAL COPY...: each copy is smaller, and does so with lazy and with eager loading.
+fatbin_bytes() { size -A "$1" | awk '/^(.nv_fatbin|__nv_relfatbin) / { sum += $2 } END { print sum }'; }
+
+# prints_the_same ORIGINAL COPY...: each copy has less device code, and does so with lazy and with eager loading.
 prints_the_same() {
   local copy loading
   "./$1" >expected
   for copy in "${@:2}"; do
-    [ "$(stat -c %s "$copy")" -lt "$(stat -c %s "$1")" ]
+    [ "$(fatbin_bytes "$copy")" -lt "$(fatbin_bytes "$1")" ]
     for loading in LAZY EAGER; do CUDA_MODULE_LOADING=$loading "./$copy" | cmp - expected; done
   done
 }
