@@ -49,21 +49,35 @@ def operations(x: Any, y: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "group_norm", partial(functional.group_norm, image, 2)
     yield "max_pool", partial(functional.max_pool2d, image, 2)
     yield "avg_pool", partial(functional.avg_pool2d, image, 2)
-    yield "interpolate", partial(functional.interpolate, image, scale_factor=2, mode="bilinear")
-    yield "attention", partial(functional.scaled_dot_product_attention, image, image, image, dropout_p=0.2)
+    yield (
+        "interpolate",
+        partial(functional.interpolate, image, scale_factor=2, mode="bilinear"),
+    )
+    yield (
+        "attention",
+        partial(
+            functional.scaled_dot_product_attention, image, image, image, dropout_p=0.2
+        ),
+    )
     yield "sparse", lambda: x.to_sparse().to_dense()
 
 
 def digest(result: Any) -> str:
     """A hash of a tensor, or of a tuple of them."""
     parts = result if isinstance(result, tuple) else (result,)
-    data = (part.cpu().reshape(-1).contiguous().view(torch.uint8).numpy().tobytes() for part in parts)
+    data = (
+        part.cpu().reshape(-1).contiguous().view(torch.uint8).numpy().tobytes()
+        for part in parts
+    )
     return hashlib.sha256(b"".join(data)).hexdigest()[:16]
 
 
 def main() -> None:
     """An operation that a type lacks fails in every build, and then its error is compared."""
-    if f"{sys.argv[1]}/torch/lib/libtorch_cuda.so" not in Path("/proc/self/maps").read_text():
+    if (
+        f"{sys.argv[1]}/torch/lib/libtorch_cuda.so"
+        not in Path("/proc/self/maps").read_text()
+    ):
         sys.exit(f"PyTorch is not that of {sys.argv[1]}")
     for type_name in TYPES.split():
         torch.manual_seed(1)
