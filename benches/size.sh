@@ -87,7 +87,7 @@ shrink_row() {
 
 # nvprune takes archives and objects only.
 bench_shrink() {
-  local file archive=$lib/libcufft_static.a
+  local file archive=$lib/libcublas_static.a
   enter published
   for file in libcuml/lib64/libcuml.so nvidia/nccl/lib/libnccl.so.2 torch/lib/libtorch_cuda.so; do
     shrink_row 'cudald shrink' 3 $file shrink_into
