@@ -1,6 +1,6 @@
 //! What `nvcc -dryrun` and `nvcc -v` print: settings, then commands for `sh`.
 
-use super::nvlink::{NvlinkInputs, NvlinkLine};
+use super::nvlink::{NvlinkInputs, NvlinkLine, Role};
 use crate::base::Arch;
 use crate::base::settings::variable;
 use crate::base::text::{base_name, os, prefixed};
@@ -66,9 +66,7 @@ impl Listing {
     fn with_options_files_read(mut self, cwd: &Path) -> Option<Self> {
         for line in self.commands.iter_mut().filter(|line| line.as_bytes().starts_with(OPTIONS_FILE)) {
             let [_, _, file] = words(line)?.try_into().ok()?;
-            // nvlink and the shell read a backslash differently.
-            let options = std::fs::read(cwd.join(file)).ok().filter(|options| !options.contains(&b'\\'))?;
-            *line = prefixed("nvlink ", os(&options));
+            *line = prefixed("nvlink ", options_in(&cwd.join(file))?);
         }
         Some(self)
     }
@@ -113,7 +111,7 @@ impl Listing {
         let (nvlinks, [fatbinary, stub, rest @ ..]) = self.commands.split_at(count) else { return None };
         let mut commands = Commands {
             settings: self.settings.clone(),
-            nvlinks: nvlinks.iter().map(|line| words(line)).collect::<Option<_>>()?,
+            nvlinks: nvlinks.iter().map(|line| nvlink_words(line)).collect::<Option<_>>()?,
             fatbinary: words(fatbinary)?,
             stub: words(stub)?,
         };
@@ -127,6 +125,22 @@ impl Listing {
 
 fn last_of<'s>(settings: &'s [(OsString, OsString)], name: &str) -> Option<&'s OsStr> {
     settings.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.as_os_str())
+}
+
+/// The text of a file of options for nvlink, if the shell would split it as nvlink does.
+fn options_in(file: &Path) -> Option<OsString> {
+    // Only nvlink may empty a pipe.
+    let text = if file.is_file() { std::fs::read_to_string(file).ok()? } else { return None };
+    let is_plain = !text.contains(['\\', '\r']) && !text.split('"').step_by(2).any(|bare| bare.contains(['\'', '#']));
+    if is_plain { Some(text.into()) } else { None }
+}
+
+/// The words of a command for nvlink, with those of the user's own files of options.
+fn nvlink_words(command: &OsStr) -> Option<Vec<OsString>> {
+    Some(NvlinkLine::parse(&words(command)?).replacing(|argument| match argument.role {
+        Role::OptionsFile => words(&options_in(argument.path())?),
+        _ => None,
+    }))
 }
 
 /// The words of a command; `None` if the shell would do more with it than split it.

@@ -30,7 +30,9 @@ const PLAIN: &str = "-c -x -D -U -I -i -B -O -W -w -m -g -std= -stdlib= -pthread
     -fsanitize= -fdiagnostics-color -fdiagnostics-show -fcolor-diagnostics -fmessage-length -fmax-errors -ftemplate- \
     -ftree- -fwrapv -fstrict- -ffast-math -ffp-contract -funroll- -finline- -fomit-frame-pointer -fpermissive \
     -fsigned-char -funsigned-char -faligned-new -fsized-deallocation -fabi-version -ftls-model -ftrivial-auto-var-init \
-    -ffile-prefix-map -fdebug-prefix-map -fmacro-prefix-map -Wp,-D -Wp,-U -Wa,--noexecstack -Wa,-m";
+    -ffile-prefix-map -fdebug-prefix-map -fmacro-prefix-map -Wp,-D -Wp,-U -Wa,--noexecstack -Wa,-m \
+    -fuse-ld= -static -pie -no-pie -fsanitize-recover -fconstexpr- -fconcepts -fcoroutines -fcommon -fipa- -floop- \
+    -fmerge- -frounding-math -funsafe-math -ffinite-math -fassociative-math -fexcess-precision -fstack-check";
 /// The exceptions among those, unless a longer start above allows them.
 const NOT_PLAIN: &str = "-Wa, -Wp, -gsplit-dwarf -grecord -gen- -mllvm -ivfs";
 
@@ -58,10 +60,11 @@ pub(super) fn has_debug_information(site: &Site) -> bool {
     site.commands.stub.iter().any(|word| starts_with(word, "-g"))
 }
 
-/// Whether the command asks for more warnings than the usual ones.
+/// Whether the command asks for more warnings than the usual ones. clang also warns of options that it does not use.
 pub(super) fn may_warn(site: &Site) -> bool {
     let asks = |word: &[u8]| starts_with_any(word, "-W -pedantic") && !starts_with_any(word, "-Wno- -Wl, -Wa, -Wp,");
-    site.commands.stub.iter().any(|word| asks(word.as_bytes()))
+    let command = &site.commands.stub;
+    command[0].to_string_lossy().contains("clang") || command.iter().any(|word| asks(word.as_bytes()))
 }
 
 /// The key of the stub's compile, apart from the two files that nvcc generates for it. The compiler

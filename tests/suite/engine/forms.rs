@@ -91,7 +91,7 @@ fn compression(t: &Bench) {
 fn flags_that_a_makefile_shares_with_its_compiles(t: &Bench) {
     let link = modules(t, "80 90");
     let flags = "-O3 -std=c++17 -MMD -MP -lineinfo -Xptxas -maxrregcount=96 --expt-extended-lambda -ccbin g++ \
-        --compiler-options '-fPIC -fvisibility=hidden' -Xcompiler -Wall,-Wextra,-Wno-unused-parameter,-march=native";
+        --compiler-options '-fPIC -fvisibility=hidden' -Xcompiler -Wall,-Wextra,-Wno-unused-parameter,-march=native,-fuse-ld=bfd,-static-libgcc";
     is_served(t, "", &format!("{link} {flags} answer.o twice.o"));
     t.ok(&format!("mkdir plain ours; {link} -odir plain answer.o twice.o"));
     t.ok(&format!("CUDALD_TRACE=debug cudald {link} -odir ours answer.o twice.o; diff -r plain ours"))

@@ -65,13 +65,16 @@ fn first_core(t: &Bench) -> String {
 
 fn every_spelling_of_a_library(t: &Bench) {
     t.rdc("answer unused");
-    t.ok("mkdir lib empty; ar rcs lib/libother.a unused.o; echo -Llib -ltwice > more");
+    t.ok("mkdir lib empty; ar rcs lib/libother.a unused.o; echo -Llib -ltwice > more; echo -optf more > nested");
+    t.write("lines", "-L\"lib\"\n\t-ltwice\n");
     let archives = "rm -f lib/lib{twice,thin}.a; ar rcs lib/libtwice.a twice.o; ar rcsT lib/libthin.a twice.o";
     let cached = [
         ("", "-Llib -ltwice"),
         ("", "-Llib -lthin"),
         ("", "lib/libtwice.a"),
         ("", "-optf more"),
+        ("", "-Xnvlink -optf=more"),
+        ("", "-Xnvlink --options-file,lines"),
         ("", "-Xnvlink -L=lib,-l=twice"),
         ("", "-Xnvlink -L,lib,-l,twice"),
         ("", "-Xnvlink --library-path=lib,--library,twice"),
@@ -81,7 +84,7 @@ fn every_spelling_of_a_library(t: &Bench) {
         ("NVLINK_FLAGS=-Llib", "-ltwice"),
         ("NVCC_APPEND_FLAGS=-Llib", "-ltwice"),
     ];
-    let left_to_nvcc = [("", "-Xnvlink -optf=more")];
+    let left_to_nvcc = [("", "-Xnvlink -optf=nested")];
     twice(t, 2, "-arch=sm_80");
     t.ok(archives);
     // nvlink may or may not read thin archives.
