@@ -3,12 +3,15 @@
 
 case_register_limit_under_thin_lto() {
   local lto=(-dc "-gencode=arch=compute_$number,code=lto_$number")
-  echo '__global__ void narrow(int *out) { *out = 1; }' >narrow.cu
-  nvcc "${lto[@]}" -maxrregcount=32 narrow.cu
-  device wide wide "${lto[@]}"
+  # The cached run needs the same objects.
+  if mkdir "$work/limit"; then
+    device "$work/limit/narrow" seven "${lto[@]}" -maxrregcount=32
+    device "$work/limit/wide" wide "${lto[@]}"
+  fi
+  cp "$work"/limit/*.o .
   # The control: without the other file's limit, the kernel does not start.
   nvcc "$arch" -dlto main.o wide.o -o app
-  misbehaves 42
+  says 'too many resources' ./app
   CUDALD_LTO=thin mends 42 g++ main.o wide.o narrow.o -lcudart
 }
 
