@@ -120,11 +120,11 @@ EOF
 }
 
 bench_fold() {
-  local link="g++ *.o ${RUNTIME[*]}" before
+  local plain_link="g++ *.o ${RUNTIME[*]}" before
   enter thrust
   heading 'Workload | Compiling, ms | Plain link | Folding link, empty cache | Device code before, MB | after | Left'
-  race 5 "$link" "cold env CUDALD_REMOVE=duplicates cudald $link"
-  $link -o plain && before=$(device_bytes plain)
+  race 5 "$plain_link" "cold env CUDALD_REMOVE=duplicates cudald $plain_link"
+  $plain_link -o plain && before=$(device_bytes plain)
   echo "| 16 Thrust files, CUDA $release | $(ms "$(cat compile-time)") | $(ms "${times[0]}") | $(ms "${times[1]}")" \
     "| $(megabytes "$before") | $(megabytes "$(device_bytes app)") | $(quotient "100 * $(device_bytes app)" "$before" 1)% |"
 }
