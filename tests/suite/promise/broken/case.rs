@@ -28,9 +28,6 @@ const OPTIONS: &str = "-Wl,-z,relro,-z,now -Wl,-z,relro,-z,now -Wl,-z,norelro -W
     -Wl,--gc-sections -Wl,--gc-sections -Wl,-Bsymbolic -Wl,-E -Wl,-s -Wl,-z,defs -Wl,-z,nodelete -Wl,--exclude-libs,ALL \
     -Wl,-z,max-page-size=65536 -Wl,--disable-new-dtags -Wl,--enable-new-dtags -Wl,--build-id version-script";
 
-/// With these faults cudald finds a library itself, and so must see to the run path too.
-const HIDES_LIBRARY_DIR: &str = "no-runtime no-libraries no-search-path";
-
 /// Words that `recipe` gives a meaning. Any of them may be left out, which is how a case is cut down.
 #[derive(Clone)]
 pub struct Case(Vec<String>);
@@ -64,9 +61,14 @@ impl Case {
     pub fn smaller(&self, linker: &str, is_x86: bool) -> Vec<Self> {
         let is_fair = |case: &Self| {
             case.faults(linker, is_x86).iter().all(|&(is_possible, words)| is_possible || !case.has(words))
-                && (case.has(HIDES_LIBRARY_DIR) || !case.has("no-run-path"))
+                && (case.leaves_run_path_to_cudald() || !case.has("no-run-path"))
         };
         (0..self.0.len()).map(|at| Self([&self.0[..at], &self.0[at + 1..]].concat())).filter(is_fair).collect()
+    }
+
+    /// Whether the broken line finds none of CUDA's libraries by itself.
+    fn leaves_run_path_to_cudald(&self) -> bool {
+        self.has("no-libraries no-search-path") || self.has("no-runtime") && !self.has("blas")
     }
 
     /// Each kind of fault, and whether this link can have it. A repeated word is more likely.
@@ -157,7 +159,7 @@ impl Generator {
         }
         self.maybe(100, &possible);
         self.maybe(35, &possible);
-        if self.case.has(HIDES_LIBRARY_DIR) {
+        if self.case.leaves_run_path_to_cudald() {
             self.maybe(50, "no-run-path");
         }
     }
