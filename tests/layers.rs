@@ -89,6 +89,9 @@ fn every_folder_is_a_layer() {
 #[test]
 fn rules_reach_the_world_only_through_the_machine() {
     for (file, code) in files("rules").chain(files("facts")).filter(|(file, _)| file != Path::new("facts/machine.rs")) {
+        // Advice may quote such calls.
+        let unescaped = code.replace("\\\\", "").replace("\\\"", "").replace("'\"'", "");
+        let code: String = unescaped.split('"').step_by(2).collect();
         let found: Vec<_> = WORLD.iter().filter(|call| code.contains(**call)).collect();
         assert!(found.is_empty(), "{} uses {found:?}", file.display());
     }

@@ -52,16 +52,16 @@ impl Site<'_> {
         NvlinkLine::parse(&self.commands.nvlinks[0]).inputs(self.cwd).opened()
     }
 
-    pub(super) fn claim(&self, key: Option<Hash>) -> Option<Hold> {
+    pub(super) fn hold(&self, key: Option<Hash>) -> Option<Hold> {
         self.cache?.hold(&key?)
     }
 
     /// Stores a result, unless it may come from other files than its key says.
-    pub(super) fn store(&self, claim: Option<Hold>, fields: &[&[u8]]) {
-        if let Some(mut claim) = claim
+    pub(super) fn store(&self, hold: Option<Hold>, fields: &[&[u8]]) {
+        if let Some(mut hold) = hold
             && self.watch.is_unchanged()
         {
-            claim.write(fields);
+            hold.write(fields);
         }
     }
 

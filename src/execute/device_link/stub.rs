@@ -144,8 +144,8 @@ pub(super) fn reuse_or_compile(
     prepare: impl FnOnce() -> Result<Vec<OsString>>,
 ) -> Result<Vec<u8>> {
     let key = || Some(blake3::keyed_hash(sources?.as_bytes(), key(site)?.as_bytes()));
-    let mut claim = if has_debug_information(site) { None } else { site.claim(key()) };
-    if let Some([object]) = claim.as_mut().and_then(|claim| claim.read()) {
+    let mut hold = if has_debug_information(site) { None } else { site.hold(key()) };
+    if let Some([object]) = hold.as_mut().and_then(|hold| hold.read()) {
         tracing::debug!("cache: reusing the registration stub");
         return Ok(object);
     }
@@ -155,7 +155,7 @@ pub(super) fn reuse_or_compile(
     // Its warnings could be about what cudald has changed.
     ensure!(site.run_ok(&command)?.stderr.is_empty(), "the host compiler warns of the registration stub");
     let object = fs::read(site.cwd.join(output))?;
-    site.store(claim, &[&object]);
+    site.store(hold, &[&object]);
     Ok(object)
 }
 

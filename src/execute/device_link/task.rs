@@ -67,8 +67,8 @@ impl Task {
     fn reuse_or_run(&self, site: &Site) -> Result<(Outcome, Duration)> {
         // This option is in no key, so that a second architecture need not redo the first.
         let report_arch: &[u8] = if NvlinkLine::parse(&self.command).has(Role::ReportArch) { b"on" } else { b"off" };
-        let mut claim = site.claim(if self.packs { pack::entry_key(site, self.key, &self.cubin) } else { self.key });
-        if let Some([mut entry, modules, messages, holds_for, time]) = claim.as_mut().and_then(|claim| claim.read())
+        let mut hold = site.hold(if self.packs { pack::entry_key(site, self.key, &self.cubin) } else { self.key });
+        if let Some([mut entry, modules, messages, holds_for, time]) = hold.as_mut().and_then(|hold| hold.read())
             && (holds_for == EITHER || holds_for == report_arch)
         {
             tracing::debug!("cache: reusing {}", show(&self.cubin));
@@ -96,7 +96,7 @@ impl Task {
         let result = if self.packs { &entry } else { cubin.data() };
         // Next time cudald's own files have other names.
         if memchr::memmem::find(&messages, site.dir.as_os_str().as_bytes()).is_none() {
-            site.store(claim, &[result, &modules, &messages, holds_for, &(time.as_micros() as u64).to_le_bytes()]);
+            site.store(hold, &[result, &modules, &messages, holds_for, &(time.as_micros() as u64).to_le_bytes()]);
         }
         Ok((Outcome { succeeded: true, messages, modules, entry, is_reused: false }, time))
     }

@@ -164,6 +164,8 @@ fn cmake_linker_types(t: &Bench) {
 
 fn detects_the_same(t: &Bench, choice: &str, compiler: &str, id: &str) {
     t.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.18)\nproject(probe C)\n");
+    // CMake would take the harness's ar, which lies beside cudald.
+    t.ok("rm -f ../bin/ar");
     let detect = |configure: &str| {
         let run = t.ok(&format!(
             "{choice}; export CC={compiler}; rm -rf build; {configure} >&2; cat build/CMakeFiles/*/CMakeCCompiler.cmake"

@@ -37,13 +37,13 @@ fn when_the_device_link_fails(t: &Bench) {
 
 /// Makes `ld.odd`, which adds `options` to a line that has the runtime.
 fn odd_linker(t: &Bench, options: &str) -> &'static str {
-    t.host("user.c", "int cudaFree(void *); int use(void) { return cudaFree(0); }");
+    t.nvcc("seven", "-c -arch=sm_80");
     t.write(
         "ld.odd",
         format!("#!/bin/sh\ncase \"$*\" in *libcudart*) set -- \"$@\" {options};; esac\nexec ld.bfd \"$@\"\n"),
     );
     t.ok("chmod +x ld.odd");
-    "./ld.odd -shared -z relro -z now user.o -o lib.so"
+    "./ld.odd -shared -z relro -z now seven.o -o lib.so"
 }
 
 fn when_the_mended_link_fails(t: &Bench) {

@@ -28,6 +28,9 @@ pub fn tests() -> Vec<Test> {
     all
 }
 
+/// A shared library gets a CUDA library only if its line shows the release, as this does.
+const SHARED: &str = "-shared $CUDA_LIB/libcudadevrt.a";
+
 /// Makes `gpu.o`, of whose functions only `gpu` calls CUDA, and `main.o`, which calls `api`.
 fn half_used(t: &Bench, flags: &str) {
     t.write("gpu.c", "int cudaFree(void *); int gpu(void) { return cudaFree(0); } int api(void) { return 0; }");
@@ -40,7 +43,7 @@ fn collected_reference(t: &Bench) {
     half_used(t, "");
     let gcc = "gcc $FUSE_LD -Wl,--gc-sections";
     t.leaves_alone(&format!("{gcc} main.o gpu.o -o app"), "app");
-    t.leaves_alone(&format!("{gcc} -shared gpu.o -Wl,--version-script=api.map -o lib.so"), "lib.so");
+    t.leaves_alone(&format!("{gcc} {SHARED} gpu.o -Wl,--version-script=api.map -o lib.so"), "lib.so");
     t.write("discard.ld", "SECTIONS { /DISCARD/ : { *(.text.gpu) } } INSERT BEFORE .text;");
     if t.linker == "bfd" {
         t.leaves_alone("gcc -T discard.ld main.o gpu.o -o app", "app");
@@ -48,7 +51,7 @@ fn collected_reference(t: &Bench) {
     // The nearest broken links: the function is kept, in a program and in a library.
     t.fails(&format!("{gcc} main.o gpu.o -Wl,-u,gpu -o app")).says("cudaFree");
     t.ok(&format!("cudald {gcc} main.o gpu.o -Wl,-u,gpu -o app; LD_BIND_NOW=1 ./app")).applies("missing-library");
-    t.ok(&format!("cudald {gcc} -shared gpu.o -o lib.so; readelf -d lib.so"))
+    t.ok(&format!("cudald {gcc} {SHARED} gpu.o -o lib.so; readelf -d lib.so"))
         .applies("missing-library")
         .says("libcudart");
 }
@@ -139,15 +142,16 @@ fn the_user_sees_one_link(t: &Bench) {
 fn a_broken_trial_leaves_no_output(t: &Bench) {
     half_used(t, "");
     t.write("second", "#!/bin/sh\ncase \"$*\" in *libcudart*) kill $$;; esac\nexec ld.bfd \"$@\"\n");
-    let run =
-        t.fails("mv second ld.second; chmod +x ld.second; cudald ./ld.second -shared --gc-sections gpu.o -o lib.so");
+    let run = t.fails(&format!(
+        "mv second ld.second; chmod +x ld.second; cudald ./ld.second {SHARED} --gc-sections gpu.o -o lib.so"
+    ));
     run.applies("missing-library").check(!t.path("lib.so").exists(), "the first output should be gone");
 }
 
 fn a_pipe_is_read_once(t: &Bench) {
     half_used(t, "");
     t.write("all.map", "{ global: api; gpu; local: *; };");
-    let link = "gcc -shared gpu.o -Wl,--gc-sections -o lib.so -Wl,--version-script";
+    let link = format!("gcc {SHARED} gpu.o -Wl,--gc-sections -o lib.so -Wl,--version-script");
     for pipe in ["=<(cat api.map)", "=/dev/stdin < <(cat api.map)", ",<(cat api.map)"] {
         t.leaves_alone(&format!("{link}{pipe}"), "lib.so");
     }
@@ -156,22 +160,25 @@ fn a_pipe_is_read_once(t: &Bench) {
         .applies("")
         .says("because it uses the pipe /dev/fd/");
     // A fault that is certain needs no trial, so the mended link has the pipe to itself.
-    t.ok("cudald gcc -shared gpu.o -o lib.so -Wl,--version-script=<(cat api.map); nm -D --defined-only lib.so")
-        .applies("missing-library")
-        .does_not_say("T gpu");
+    t.ok(&format!(
+        "cudald gcc {SHARED} gpu.o -o lib.so -Wl,--version-script=<(cat api.map); nm -D --defined-only lib.so"
+    ))
+    .applies("missing-library")
+    .does_not_say("T gpu");
 }
 
 /// A second link would not find the library that the first has replaced.
 fn a_link_that_reads_its_output_runs_once(t: &Bench) {
     half_used(t, "");
-    let link = "gcc -shared main.o -o libown.so; cudald gcc -fuse-ld=lld -shared gpu.o -L. -lown -o libown.so";
+    let link =
+        format!("gcc -shared main.o -o libown.so; cudald gcc -fuse-ld=lld {SHARED} gpu.o -L. -lown -o libown.so");
     t.ok(&format!("{link}; readelf -d libown.so")).applies("missing-library").says("libcudart");
     t.ok(&format!("{link} -Wl,--gc-sections; nm libown.so")).says("it reads its own output").says("T gpu");
 }
 
 fn dry_run_names_the_premise(t: &Bench) {
     half_used(t, "");
-    let run = t.ok("cudald --dry-run gcc -shared gpu.o -Wl,--gc-sections -o lib.so; [ ! -e lib.so ]");
+    let run = t.ok(&format!("cudald --dry-run gcc {SHARED} gpu.o -Wl,--gc-sections -o lib.so; [ ! -e lib.so ]"));
     run.says("# only the linker can tell whether the output needs cudaFree").says("# missing-library");
 }
 
@@ -210,7 +217,7 @@ fn plain_reference_beside_a_versioned_one(t: &Bench) {
     t.host("both.c", both);
     t.write("versions", "OLD { cudaMalloc; };");
     t.ok("gcc -shared old.o -Wl,--version-script=versions -o libold.so");
-    let link = "gcc -shared both.o ./libold.so -o lib.so";
+    let link = &format!("gcc {SHARED} both.o ./libold.so -o lib.so");
     t.ok(&format!("{link}; ldd -r lib.so")).does_not_say("undefined");
     t.leaves_alone(link, "lib.so");
 }
@@ -218,7 +225,7 @@ fn plain_reference_beside_a_versioned_one(t: &Bench) {
 fn references_that_mold_merges(t: &Bench) {
     t.host("weak.c", "__attribute__((weak)) int cudaFree(); int maybe(void) { return cudaFree ? cudaFree(0) : 0; }");
     t.host("strong.c", "int cudaFree(); int surely(void) { return cudaFree(0); }");
-    let link = "gcc -fuse-ld=mold -shared";
+    let link = format!("gcc -fuse-ld=mold {SHARED}");
     t.ok(&format!("{link} weak.o strong.o -o lib.so; nm -D lib.so")).says("w cudaFree");
     t.leaves_alone(&format!("{link} weak.o strong.o -o lib.so"), "lib.so");
     t.ok(&format!("cudald {link} strong.o weak.o -o lib.so")).applies("missing-library");

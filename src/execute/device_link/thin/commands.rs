@@ -66,8 +66,8 @@ impl Template {
         // Partial LTO keeps whatever another module could refer to.
         let more = ["-emit-ptx".into(), "--force-partial-lto".into(), input.into(), "-o".into(), output.into()];
         let command = [&self.options[..], &more].concat();
-        let mut claim = site.claim(site.nvlink_key(&command));
-        let stored = claim.as_mut().and_then(|claim| claim.read());
+        let mut hold = site.hold(site.nvlink_key(&command));
+        let stored = hold.as_mut().and_then(|hold| hold.read());
         if let Some(summary) = stored.and_then(|[json]| serde_json::from_slice(&json).ok()) {
             return Ok(summary);
         }
@@ -80,7 +80,7 @@ impl Template {
         let ptx = fs::read(site.cwd.join(output)).context("nvlink printed no PTX")?;
         let _ = fs::remove_file(site.cwd.join(output));
         let summary = Summary::of_ptx(&String::from_utf8_lossy(&ptx))?;
-        site.store(claim, &[&serde_json::to_vec(&summary)?]);
+        site.store(hold, &[&serde_json::to_vec(&summary)?]);
         Ok(summary)
     }
 
