@@ -20,7 +20,7 @@ pub mod fatbin {
 }
 
 pub mod libraries {
-    pub use crate::device::libraries::{of_file, suggest};
+    pub use crate::device::libraries::{is_stub, of_file, suggest};
 }
 
 pub mod module {

@@ -5,7 +5,7 @@ mod stub;
 mod table;
 
 pub(crate) use retired::{Retired, retired};
-pub(crate) use stub::is_stub;
+pub use stub::is_stub;
 pub(crate) use table::LIBRARIES;
 
 use crate::base::text::base_name;

@@ -23,7 +23,7 @@ const FAILURES: [&[u8]; 6] = [
 ];
 
 /// Whether a shared library is one of NVIDIA's stubs, which load and then fail every call.
-pub(crate) fn is_stub(elf: Elf) -> bool {
+pub fn is_stub(elf: Elf) -> bool {
     let Some(text) = elf.section(b".text").filter(|text| text.data.len() <= MOST_CODE) else {
         return false;
     };

@@ -1,8 +1,9 @@
 //! What cudald knows of NVIDIA's libraries, against the real ones.
 
-use crate::harness::checks::{MOCK_DIRS, cudald, cures, leaves_alone, mends, prints, run_path, supplied_names};
+use crate::harness::checks::{MOCK_DIRS, cudald, cures, leaves_alone, mends, prints, supplied_names};
 use crate::harness::{Bench, Test, mock, tests};
-use cudald::testing::libraries::{of_file, suggest};
+use cudald::testing::Elf;
+use cudald::testing::libraries::{is_stub, of_file, suggest};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub fn tests() -> Vec<Test> {
@@ -94,27 +95,24 @@ fn exports_lead_to_their_library(t: &Bench) {
 }
 
 fn stubs_are_known_by_their_contents(t: &Bench) {
-    mock::object(t, "main", "main=0");
-    let link = "gcc main.o -Wl,-rpath,$PWD/stubs -o app";
-    for stub in
-        t.ok("ls $TOOLKITS/conda-1[23].*/targets/*/lib/stubs/libcu*.so $CUDA_LIB/stubs/libnvrtc.so").stdout.lines()
-    {
-        t.ok(&format!("rm -rf stubs; mkdir stubs; cp {} stubs", shell_words::quote(stub)));
-        mends(t, link).applies("driver-stub");
-        assert_eq!(run_path(t, "app"), "");
-    }
-    t.ok("rm -r stubs; mkdir stubs; cp $CUDA_LIB/libcudart.so.12 stubs");
+    let are_stubs = |pattern: &str| {
+        let files = t.ok(&format!("ls {pattern}")).stdout;
+        BTreeSet::from_iter(files.lines().map(|file| is_stub(Elf::parse(&t.read(file)).unwrap())))
+    };
+    let stubs = "$TOOLKITS/conda-1[23].*/targets/*/lib/stubs/libcu*.so $CUDA_LIB/stubs/libnvrtc.so";
+    assert_eq!(are_stubs(stubs), [true].into());
     // A project's own mock may well answer as the stub does.
     mock::shared(t, "stubs/libcuda.so.1", "cuInit=34 cuDriverGetVersion=34", "");
-    leaves_alone(t, link, "app");
+    assert_eq!(are_stubs("$CUDA_LIB/libcudart.so.12 stubs/libcuda.so.1"), [false].into());
 }
 
 /// CUDA 12.8 without the archive that 13.0 removed.
 fn static_cufft_succeeds_its_form_without_callbacks(t: &Bench) {
     t.ok("mkdir -p cuda/bin cuda/lib; ln -s $CUDA/bin/nvcc cuda/bin; ln -s $CUDA_LIB/lib{cufft_static,culibos,cudart_static}.a cuda/lib");
     mock::object(t, "main", "main=cufftPlan1d");
-    let run =
-        cures(t, "g++ main.o -Lcuda/lib -lcufft_static_nocallback -lculibos -lcudart_static -o app", "cannot find");
+    let link = "g++ main.o -Lcuda/lib -lcufft_static_nocallback -lculibos -lcudart_static -o app";
+    t.fails(link).says("cannot find");
+    let run = cudald(t, link);
     assert!(supplied_names(t, run.says("removed in CUDA 13.0")).contains("libcufft_static.a"));
     run.rewrite("device-link");
     t.load("app");

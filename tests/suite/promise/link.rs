@@ -34,7 +34,7 @@ pub fn broken_links_are_told_from_healthy_ones(t: &Bench) {
     let runtime = "-L%/cuda/lib -rpath %/cuda/lib -lcudart";
     for (output, main, broken, cure, fault) in [
         ("-pie", "main:cudaMalloc", String::new(), runtime, "does not link"),
-        ("-shared", "main:cudaMalloc", String::new(), runtime, "does not load"),
+        ("-shared", "main", "%/c.o %/dlink_c.o".into(), runtime, "does not load"),
         ("-shared", "main", format!("%/c.o {runtime}"), "%/dlink_c.o", "does not load"),
         (
             "-pie",
