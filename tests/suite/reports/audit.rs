@@ -51,8 +51,8 @@ fn one_link_by_itself(t: &Bench) {
         "gpu.c",
         "int cudaFree(void *); __attribute__((visibility(\"hidden\"))) int gpu(void) { return cudaFree(0); }",
     );
-    t.ok("CUDALD_AUDIT=1 cudald gcc -shared gpu.o -Wl,--gc-sections").does_not_say("cudald");
-    t.ok("CUDALD_AUDIT=1 cudald gcc -shared gpu.o -Wl,--gc-sections,-u,gpu; readelf -d a.out")
+    t.ok("CUDALD_AUDIT=1 cudald gcc -shared $CUDA_LIB/libcudadevrt.a gpu.o -Wl,--gc-sections").does_not_say("cudald");
+    t.ok("CUDALD_AUDIT=1 cudald gcc -shared $CUDA_LIB/libcudadevrt.a gpu.o -Wl,--gc-sections,-u,gpu; readelf -d a.out")
         .says("audit: missing-library")
         .does_not_say("[libcudart");
 }
