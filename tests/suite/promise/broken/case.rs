@@ -15,7 +15,7 @@ pub const SETTINGS: [(&str, &str); 14] = [
     ("CUDALD_ENGINE", "nvcc"),
     ("CUDALD_LIBRARIES", "shared static"),
     ("CUDALD_LTO", "thin"),
-    ("CUDALD_REMOVE", "unused debug unused,debug"),
+    ("CUDALD_REMOVE", "unused debug unused,debug,duplicates"),
     ("CUDALD_RUN_PATH", "0"),
     ("CUDALD_TOOLKIT", "$CUDA"),
     ("CUDALD_TRACE", "debug"),
