@@ -145,7 +145,7 @@ fn other_rules_judge_the_inputs_as_given(t: &Bench) {
 
     t.ok(&format!("{link} -no-pie")).applies("shrink").does_not_say("warning");
     t.ok("nvcc -dc -arch=sm_80 -Xcompiler -fPIC -DSTART=50 answer.cu");
-    t.ok(&format!("{link} -no-pie")).applies("shrink").says("dlink.o is older than answer.o");
+    t.ok(&format!("{link} -no-pie")).applies("stale-device-link shrink").says("older than answer.o");
 }
 
 fn a_library_keeps_what_a_later_link_may_claim(t: &Bench) {
