@@ -1,5 +1,6 @@
 //! What a cubin holds, for comparing a module's with the one that nvlink made of it, and for editing it.
 
+pub(crate) mod call_graph;
 mod edit;
 mod info;
 mod kernels;

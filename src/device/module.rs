@@ -20,6 +20,8 @@ pub const MODULE_CODE: &[u8] = b"__nv_relfatbin";
 pub(crate) const MODULE_IDS: &[u8] = b"__nv_module_id";
 /// Starts the second kind of entry in [`MODULE_IDS`].
 pub(crate) const COVERED: &[u8] = b"def ";
+/// Stands in [`MODULE_IDS`] for code compiled without `-rdc`, unless the host compiler optimises it away.
+const NO_MODULE: &[u8] = b"__NV_MODULE_ID";
 /// Holds finished fatbins: those of device links and of code compiled without `-rdc`.
 pub const LINKED_CODE: &[u8] = b".nv_fatbin";
 /// Holds the records through which fatbins are registered.
@@ -60,7 +62,7 @@ impl<'a> Module<'a> {
         let mut symbols: Vec<_> = elf.symbols().filter(is_wrapper).collect();
         symbols.sort_by_key(|symbol| symbol.value);
         let (held, covered) = module_ids(elf);
-        let alone = elf.is_relocatable() && held.len() == 1 && covered.is_empty();
+        let alone = elf.is_relocatable() && held.len() == 1 && covered.is_empty() && elf.section(LINKED_CODE).is_none();
         let prelinked = if held.len() > 1 { prelinked_ids(elf) } else { BTreeSet::new() };
         let read = |symbol: &Symbol<'a>| {
             let id = &symbol.name[WRAPPER_PREFIX.len()..];
@@ -161,7 +163,7 @@ pub(crate) fn is_device_runtime(id: &[u8]) -> bool {
 pub fn module_ids(elf: Elf<'_>) -> (Vec<&[u8]>, Vec<&[u8]>) {
     let text = elf.section(MODULE_IDS).map_or(&[][..], |section| section.data);
     let (mut held, mut covered) = (Vec::new(), Vec::new());
-    for entry in text.split(|&byte| byte == 0).filter(|entry| !entry.is_empty()) {
+    for entry in text.split(|&byte| byte == 0).filter(|entry| !entry.is_empty() && *entry != NO_MODULE) {
         match entry.strip_prefix(COVERED) {
             Some(id) => covered.push(id),
             None => held.push(entry),

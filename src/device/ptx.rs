@@ -67,6 +67,14 @@ pub(crate) fn statements(text: &[u8]) -> impl Iterator<Item = Result<Statement<'
     })
 }
 
+/// The lines of `text` without their indentation, each with where all of it lies.
+pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = (&[u8], Range<usize>)> {
+    text.split_inclusive(|&byte| byte == b'\n').scan(0, |end, line| {
+        *end += line.len();
+        Some((line.trim_ascii_start(), *end - line.len()..*end))
+    })
+}
+
 /// `text` without the parts `cuts`, which may overlap.
 pub(crate) fn without(text: &[u8], mut cuts: Vec<Range<usize>>) -> Vec<u8> {
     cuts.sort_by_key(|cut| cut.start);

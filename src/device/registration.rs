@@ -6,7 +6,7 @@
 
 use super::claims;
 use super::libraries::REGISTER_PREFIX;
-use super::module::{is_device_runtime, module_ids};
+use super::module::{device_linked_fatbins, is_device_runtime, module_ids};
 use crate::base::version::leading_number;
 use crate::formats::Elf;
 use object::LittleEndian as LE;
@@ -23,6 +23,8 @@ pub struct LinkedFile<'a> {
     pub holds: Ids<'a>,
     /// The modules that its device links cover.
     pub covers: Ids<'a>,
+    /// Whether it has more than one device link. Nothing in a linked file says which covers what.
+    pub has_several_links: bool,
     /// Those of `covers` whose functions other files can call.
     pub exports: Ids<'a>,
     /// Those of `holds` whose call the dynamic loader directs.
@@ -38,6 +40,7 @@ impl<'a> LinkedFile<'a> {
         }
         let mut participant =
             Self { holds: holds.into_iter().collect(), covers: covers.into_iter().collect(), ..Self::default() };
+        participant.has_several_links = device_linked_fatbins(elf).len() > 1;
         for symbol in elf.symbols() {
             let id = symbol.name.strip_prefix(REGISTER_PREFIX);
             match symbol.is_defined() {
@@ -182,6 +185,7 @@ pub(crate) fn faults<'a>(files: &[LinkedFile<'a>]) -> BTreeMap<Fault, Ids<'a>> {
             faults.entry(Fault::Shared { linker, holder }).or_default().insert(id);
         }
     }
+    let registered: Ids = callers.keys().map(|&(_, id)| id).collect();
     for (linker, file) in files.iter().enumerate() {
         let is_called = |id: &&[u8]| callers.contains_key(&(linker, *id));
         let is_explained = |id: &&[u8]| faults.values().any(|ids| ids.contains(id));
@@ -189,7 +193,9 @@ pub(crate) fn faults<'a>(files: &[LinkedFile<'a>]) -> BTreeMap<Fault, Ids<'a>> {
         if file.covers.iter().any(is_called) {
             let silent = file.covers.iter().copied().filter(|id| !is_called(id) && !is_explained(id));
             let silent: Ids = silent.collect();
-            if !silent.is_empty() {
+            // The same may go for one of several, if its modules register in another file.
+            let may_be_superseded = file.has_several_links && silent.is_subset(&registered);
+            if !silent.is_empty() && !may_be_superseded {
                 faults.insert(Fault::Incomplete { linker }, silent);
             }
         }
@@ -218,6 +224,7 @@ mod tests {
         LinkedFile {
             holds: ids(holds),
             covers: ids(covers),
+            has_several_links: false,
             exports: ids(if visible { covers } else { "" }),
             imports: ids(if visible { holds } else { "" }),
         }
@@ -239,6 +246,13 @@ mod tests {
         let last = file("a", "ab", true);
         assert_eq!(kinds(&[last.clone(), file("b", "", true)]), []);
         assert_eq!(kinds(&[last, file("b", "b", false)]), [Fault::Incomplete { linker: 0 }]);
+    }
+
+    #[test]
+    fn one_of_several_device_links_may_be_superseded() {
+        let several = LinkedFile { has_several_links: true, ..file("a", "ab", true) };
+        assert_eq!(kinds(&[several.clone(), file("b", "b", false)]), []);
+        assert_eq!(kinds(&[several]), [Fault::Incomplete { linker: 0 }]);
     }
 
     #[test]

@@ -10,6 +10,7 @@ use crate::formats::{File, Store};
 use crate::plan::{
     Artifact, Change, Evidence, Making, Observations, PassReason, Plan, Planned, Question, Repair, Rewrite, Trial,
 };
+use crate::rules::shrink;
 use anyhow::Context;
 
 /// Far more repairs than any link needs. Reaching it means that two rules undo each other.
@@ -55,7 +56,9 @@ impl Planner<'_, '_> {
         for _ in 0..MAX_REPAIRS {
             match call.examine(&mut plan, store, self.seen)? {
                 Next::Repair(rule, repair) => {
-                    self.apply(rule, *repair, &mut plan, store)?;
+                    let applied = self.apply(rule, *repair, &mut plan, store);
+                    // Only a setting asks for a smaller output, and the link as given would not honour that.
+                    applied.map_err(|cause| if rule == shrink::RULE.name { cause.refusal() } else { cause })?;
                     if !plan.is_provisional() {
                         continue;
                     }
@@ -109,8 +112,6 @@ impl Planner<'_, '_> {
         let dir = self.builder.dir_for(&artifact)?;
         let path = dir.join(&artifact.output);
         let contents = match self.seen.artifacts.get(&artifact.identity()) {
-            // A smaller copy is made only because a setting asks for it.
-            Some(Making::Failed(cause)) if artifact.shrinks().is_some() => return Err(cause.clone().refusal()),
             Some(Making::Failed(cause)) => return Err(cause.clone()),
             Some(Making::NotLinked(index)) => {
                 let output = self.seen.device_links[*index].output.iter().take(QUOTED_LINES);
@@ -136,16 +137,14 @@ impl Planner<'_, '_> {
             (Some(Trial::Linked(_)), None) => plan.question = Some(Question::Rewritten),
             (Some(Trial::Linked(_)), Some(Trial::Failed(messages))) => {
                 let lines = messages.lines().take(QUOTED_LINES).map(show);
-                return Err(withdrawn(&plan, "the link then fails").details(lines));
+                return Err(withdrawn(&plan, &plan.rewrites, "the link then fails").details(lines));
             }
             (Some(Trial::Linked(given)), Some(Trial::Linked(rewritten))) => {
                 if let (Some(given), Some(rewritten)) = (given.traits(), rewritten.traits())
                     && let losses @ [_, ..] = &given.lost_in(&rewritten, &plan.changed)[..]
                 {
-                    return Err(withdrawn(
-                        &plan,
-                        &format!("it would lose {}", list(losses.iter().map(Loss::to_string))),
-                    ));
+                    let harm = format!("it would lose {}", list(losses.iter().map(Loss::to_string)));
+                    return Err(withdrawn(&plan, &plan.rewrites, &harm));
                 }
             }
             _ => {}
@@ -154,8 +153,9 @@ impl Planner<'_, '_> {
     }
 }
 
-fn withdrawn(plan: &Plan, harm: &str) -> Diagnostic {
+/// Why `rewrites` of `plan` are not made. `harm` follows "because".
+pub(super) fn withdrawn(plan: &Plan, rewrites: &[Rewrite], harm: &str) -> Diagnostic {
     Diagnostic::error(format!("{} is not mended, because {harm}", show(&plan.output)))
-        .details(plan.rewrites.iter().map(|rewrite| format!("withdrawn: {}: {}", rewrite.rule, rewrite.summary)))
-        .help("mend the build itself; cudald --dry-run shows the lasting fix")
+        .details(rewrites.iter().map(|rewrite| format!("withdrawn: {}: {}", rewrite.rule, rewrite.summary)))
+        .help("if that is what you want, make the change in the build itself")
 }

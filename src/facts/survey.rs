@@ -110,6 +110,7 @@ impl<'a> Survey<'a> {
         LinkedFile {
             exports: exports.filter(|id| !may_be_hidden(id)).collect(),
             imports: holds.difference(&covers).copied().collect(),
+            has_several_links: self.links.len() > 1,
             holds,
             covers,
         }

@@ -41,7 +41,7 @@ impl<'a> Source<'a> {
     /// Its headers and symbols. For LLVM bitcode, those of an outline: see [`Elf::is_bitcode`].
     pub(crate) fn elf(&self) -> Option<Elf<'a>> {
         match FileKind::of(self.data) {
-            FileKind::Bitcode => self.file.outline(self.member.map_or(0, |member| member.offset), self.data),
+            FileKind::Bitcode => self.file.outline(self.member_offset(), self.data),
             _ => Elf::parse(self.data),
         }
     }
@@ -64,6 +64,11 @@ impl<'a> Source<'a> {
         self.member.map_or(base_name(&self.file.path), |member| member.name)
     }
 
+    /// Tells apart the objects of one file: [`Member::offset`], or zero for a whole file.
+    pub(crate) fn member_offset(&self) -> u64 {
+        self.member.map_or(0, |member| member.offset)
+    }
+
     /// The file that holds these bytes and no others, which a thin archive's member has too.
     pub fn own_path(&self) -> Option<PathBuf> {
         match self.member {
@@ -84,8 +89,7 @@ impl<'a> Source<'a> {
 
     /// Whether both are the same bytes of the same file.
     pub fn is(&self, other: &Source) -> bool {
-        let offset = |source: &Source| source.member.map(|member| member.offset);
-        self.file.is(other.file) && offset(self) == offset(other)
+        self.file.is(other.file) && self.member_offset() == other.member_offset()
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) fn write<'a>(
     definitions: &[(&[u8], u64)],
     contents: impl Fn(Source<'a>) -> io::Result<Pieces<'a>>,
 ) -> io::Result<()> {
-    let old_offset = |source: &Source| source.member.map_or(0, |member| member.offset);
+    let old_offset = |source: &Source| source.member_offset();
     let mut places: HashMap<u64, u64> = members.iter().map(|source| (old_offset(source), 0)).collect();
     let definitions: Vec<_> = definitions.iter().filter(|(_, offset)| places.contains_key(offset)).collect();
     // The 64-bit form of the index, which every linker reads and no size outgrows.

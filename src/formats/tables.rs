@@ -9,9 +9,9 @@ fn sections<'a>(file: Elf<'a>) -> SectionTable<'a, FileHeader64<LE>> {
     FileHeader64::parse(file.data).and_then(|header| header.sections(LE, file.data)).unwrap_or_default()
 }
 
-/// The program headers.
+/// The program headers; none if their table is cut off.
 pub(crate) fn segments<'a>(file: Elf<'a>) -> &'a [ProgramHeader64<LE>] {
-    FileHeader64::parse(file.data).and_then(|header| header.program_headers(LE, file.data)).unwrap_or_default()
+    super::patch::segments(file).unwrap_or_default()
 }
 
 fn dynamic_value(file: Elf, tag: u32) -> Option<u64> {

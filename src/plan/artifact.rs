@@ -79,7 +79,7 @@ pub(crate) struct Shrinking {
 
 impl Shrinking {
     pub(crate) fn fold_of(&self, source: &Source) -> Option<&Fold> {
-        self.folds.get(&source.member.map_or(0, |member| member.offset))
+        self.folds.get(&source.member_offset())
     }
 }
 

@@ -32,7 +32,7 @@ impl<'a> InputFile<'a> {
     }
 
     pub(super) fn candidate(&self) -> Candidate {
-        Candidate { input: self.input, offset: self.source.member.map_or(0, |member| member.offset) }
+        Candidate { input: self.input, offset: self.source.member_offset() }
     }
 }
 

@@ -3,6 +3,7 @@
 //! A kernel has a section of code, which also holds the functions that it calls, and sections of
 //! attributes, constants and shared memory that point to that one.
 
+use super::call_graph::{ADDRESS_TAKEN, SHT_CALL_GRAPH, headings, words};
 use super::edit::{Cubin, Section, symbol_of};
 use super::info::{Attribute, SHT_INFO, attributes};
 use super::sass;
@@ -12,15 +13,12 @@ use foldhash::{HashMap, HashSet};
 use object::elf::{self, Sym64};
 use object::{LittleEndian as LE, pod};
 
-const SHT_CALL_GRAPH: u32 = 0x7000_0001;
 /// These refer to no symbol or section by number: kinds of relocation, and compatibility.
 const PLAIN_KINDS: [u32; 7] =
     [elf::SHT_NULL, elf::SHT_PROGBITS, elf::SHT_STRTAB, elf::SHT_NOTE, elf::SHT_NOBITS, 0x7000_000b, 0x7000_0086];
 const IS_ENTRY: u8 = 0x10;
 /// The `sh_info` of a section of code has its function's symbol in these bits, and registers above.
 const SYMBOL_BITS: u32 = 0x00ff_ffff;
-/// After this mark the call graph lists functions whose address is taken, and calls by pointer.
-const END_OF_DIRECT_CALLS: i32 = -2;
 /// What these say of the target holds for every kernel.
 const ABOUT_ALL: [&[u8]; 2] = [b".nv.compat", b".note.nv.cuinfo"];
 
@@ -57,10 +55,6 @@ fn is_debug(section: &Section) -> bool {
     section.name.starts_with(b".debug_") || section.name.starts_with(b".nv_debug")
 }
 
-fn words(data: &[u8]) -> impl Iterator<Item = i32> {
-    data.as_chunks().0.iter().map(|&word| i32::from_le_bytes(word))
-}
-
 impl Cubin<'_> {
     /// `None` if anything may refer to a kernel in a way that is not followed here.
     fn parts(&self) -> Option<Parts<'_>> {
@@ -76,7 +70,8 @@ impl Cubin<'_> {
             match section.kind() {
                 SHT_INFO => _ = parts.attributes.insert(index, attributes(&section.data)?),
                 SHT_CALL_GRAPH => {
-                    if words(&section.data).skip_while(|&word| word != END_OF_DIRECT_CALLS).any(|word| word > 0) {
+                    // The headings count down, and all from this one on concern pointers.
+                    if headings(&section.data).any(|heading| heading <= ADDRESS_TAKEN) {
                         return None;
                     }
                     parts.called.extend(words(&section.data).filter(|&word| word > 0).map(|word| word as usize));

@@ -96,15 +96,9 @@ pub(super) fn separable_kernels(text: &[u8]) -> Vec<Separable> {
 
 /// The comment lines that repeat the names of kernels and of their shared variables.
 pub(crate) fn comments_on_kernels(text: &[u8]) -> Vec<Range<usize>> {
-    let (mut found, mut start) = (Vec::new(), 0);
-    for line in text.split_inclusive(|&byte| byte == b'\n') {
-        let has = |words: &[u8]| memmem::find(line, words).is_some();
-        if line.trim_ascii_start().starts_with(b"//") && (has(b".globl") || has(b".weak") || has(b"has been demoted")) {
-            found.push(start..start + line.len());
-        }
-        start += line.len();
-    }
-    found
+    let names_one =
+        |line| [".globl", ".weak", "has been demoted"].iter().any(|it| memmem::find(line, it.as_bytes()).is_some());
+    ptx::lines(text).filter(|(line, _)| line.starts_with(b"//") && names_one(line)).map(|(_, place)| place).collect()
 }
 
 #[cfg(test)]

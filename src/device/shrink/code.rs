@@ -88,19 +88,16 @@ fn is_debug_section(statement: &ptx::Statement) -> bool {
 
 /// The lines of `.loc` and `.file`, and the word of `.target` that promises debug information.
 fn debug_directives(text: &[u8]) -> Vec<Range<usize>> {
-    let (mut found, mut start) = (Vec::new(), 0);
-    for line in text.split_inclusive(|&byte| byte == b'\n') {
-        match line.trim_ascii_start().split(u8::is_ascii_whitespace).next() {
-            Some(b".loc" | b".file") => found.push(start..start + line.len()),
-            Some(b".target") => {
-                const WORD: &[u8] = b", debug";
-                found.extend(memmem::find(line, WORD).map(|at| start + at..start + at + WORD.len()));
-            }
-            _ => {}
+    const WORD: &[u8] = b", debug";
+    let cut = |(line, place): (&[u8], Range<usize>)| match line.split(u8::is_ascii_whitespace).next()? {
+        b".loc" | b".file" => Some(place),
+        b".target" => {
+            let start = place.start + memmem::find(&text[place], WORD)?;
+            Some(start..start + WORD.len())
         }
-        start += line.len();
-    }
-    found
+        _ => None,
+    };
+    ptx::lines(text).filter_map(cut).collect()
 }
 
 /// PTX without the zeros that pad it.

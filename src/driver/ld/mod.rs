@@ -3,10 +3,10 @@
 mod consult;
 
 use super::call::{Call, Next, see_through};
+use super::planner::withdrawn;
 use super::{sniff, steer};
 use crate::base::Diagnostic;
 use crate::base::settings::{Settings, WORK, variable};
-use crate::base::text::show;
 use crate::cmdline::LinkLine;
 use crate::device::traits::Trait;
 use crate::execute::{self, Builder};
@@ -14,7 +14,7 @@ use crate::facts::{Context, Machine};
 use crate::formats::Store;
 use crate::host::Tool;
 use crate::host::scratch::Scratch;
-use crate::plan::change::{Breach, forced_loss_of_properties};
+use crate::plan::change::forced_loss_of_properties;
 use crate::plan::{Observations, PassReason, Plan};
 use crate::report::{self, dry_run};
 use crate::resolve::{Linker, Resolution};
@@ -73,13 +73,6 @@ fn outer_work(settings: &Settings) -> Option<PathBuf> {
     if settings.dry_run { variable(WORK).map(PathBuf::from) } else { None }
 }
 
-/// Why the latest rewrite of `plan` is not made.
-fn harmful(plan: &Plan, breach: &Breach) -> Diagnostic {
-    Diagnostic::error(format!("{} is not mended, because that would {breach}", show(&plan.output)))
-        .details(plan.rewrites.last().map(|rewrite| format!("withdrawn: {}: {}", rewrite.rule, rewrite.summary)))
-        .help("if that is what you want, make the change in the build itself")
-}
-
 /// A link that may involve CUDA.
 #[derive(Clone)]
 struct Link<'a> {
@@ -117,7 +110,10 @@ impl<'a> Call<'a> for Link<'a> {
             .map_err(|limit| Diagnostic::warning(format!("{limit}; the link runs unchanged")))?;
         tracing::debug!(flavor = ?link.line.flavor, inputs = link.inputs.files.len(), taken = link.units.len(), "resolved");
         if let Some(before) = self.before.take() {
-            plan.duties.check(&before, &link).map_err(|breach| harmful(plan, &breach))?;
+            let latest = &plan.rewrites[plan.rewrites.len() - 1..];
+            plan.duties
+                .check(&before, &link)
+                .map_err(|breach| withdrawn(plan, latest, &format!("that would {breach}")))?;
             if let Some(note) = forced_loss_of_properties(&before, &link) {
                 plan.changed.push(Trait::Properties);
                 plan.findings.extend(plan.may_link_as_given.then_some(note));

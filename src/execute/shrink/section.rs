@@ -63,7 +63,7 @@ fn repack<'a>(
     }
     let fatbins: Vec<_> = Fatbin::all_in(section.data).collect();
     let role = if section.name == MODULE_CODE { Role::Module } else { Role::Finished };
-    let is_unneeded = role == Role::Module && linked.contains(&source.member.map_or(0, |member| member.offset));
+    let is_unneeded = role == Role::Module && linked.contains(&source.member_offset());
 
     let sizes: Vec<_> = fatbins.iter().map(|it| if policy.remove.is_empty() { 0 } else { largest_code(it) }).collect();
     let choose = |index: usize| if is_unneeded { Ok(Vec::new()) } else { policy.kept(&fatbins[index], role, around) };

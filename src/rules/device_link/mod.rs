@@ -20,7 +20,7 @@ use crate::device::{Module, objects, router};
 use crate::facts::Context;
 use crate::plan::{Change, DeviceJob, Repair};
 use fit::Misfit;
-use select::{Selection, without_modules};
+use select::{Selection, own_object};
 use serde_json::json;
 use std::collections::BTreeSet;
 use targets::choice::{Loss, Wishes};
@@ -113,7 +113,7 @@ fn inject<'a>(
 ) -> Result<Repair<'a>, Diagnostic> {
     let link = context.link;
     let replaced = || selection.replaced.iter().map(|(existing, _)| existing);
-    let (alone, merged): (Vec<_>, Vec<_>) = replaced().partition(|it| without_modules(it).is_some());
+    let (alone, merged): (Vec<_>, Vec<_>) = replaced().partition(|it| own_object(it).is_some());
     let [alone, merged] = [alone, merged].map(|all| all.into_iter().map(|it| &it.unit).collect::<Vec<_>>());
     let removal = Change::leave_out(link, &alone, &merged)?;
 

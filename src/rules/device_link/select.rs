@@ -6,13 +6,13 @@ use super::{claim, explain};
 use crate::base::Diagnostic;
 use crate::base::text::demangle;
 use crate::device::Module;
-use crate::device::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX};
-use crate::device::module::{is_device_runtime, module_ids};
+use crate::device::libraries::{REGISTER_PREFIX, WRAPPER_PREFIX, is_registration_symbol};
+use crate::device::module::{LINKED_CODE, fatbins_in, is_device_runtime, module_ids};
 use crate::device::pull::{Spare, pull};
 use crate::device::symbols::{Names, is_built_in};
 use crate::facts::Context;
 use crate::facts::survey::{DeviceLink, Survey, spare_modules};
-use crate::formats::Source;
+use crate::formats::{Source, Symbol};
 use crate::plan::DeviceLinkFailure;
 use crate::resolve::{Resolution, Variation};
 use foldhash::HashSet;
@@ -40,7 +40,7 @@ pub(super) fn select<'a>(context: &Context<'a, '_>, replaced: Vec<Misfit<'a>>) -
         let staying = covered.filter(|module| !is_device_runtime(module.id));
         let link = context.link.vary(&Variation {
             wanted: staying.chain(&selection.device_only).map(|module| module.wrapper).collect(),
-            without: selection.replaced.iter().filter_map(|(it, _)| without_modules(it)).collect(),
+            without: selection.replaced.iter().filter_map(|(it, _)| own_object(it)).collect(),
         })?;
         if !selection.advance(&link, &Survey::of(&link), context.failures)? {
             return Ok(selection);
@@ -48,9 +48,14 @@ pub(super) fn select<'a>(context: &Context<'a, '_>, replaced: Vec<Misfit<'a>>) -
     }
 }
 
-/// The object of a device link, unless `ld -r` has merged modules into it.
-pub(super) fn without_modules<'a>(link: &DeviceLink<'a>) -> Option<Source<'a>> {
-    module_ids(link.unit.elf).0.is_empty().then_some(link.unit.source)
+/// The object of a device link, unless `ld -r` has merged other code into it.
+pub(super) fn own_object<'a>(link: &DeviceLink<'a>) -> Option<Source<'a>> {
+    let elf = link.unit.elf;
+    let is_foreign = |symbol: Symbol| symbol.is_defined() && !symbol.weak && !is_registration_symbol(symbol.name);
+    let is_merged = !module_ids(elf).0.is_empty()
+        || fatbins_in(elf, LINKED_CODE).count() > link.fatbins.len()
+        || elf.symbols().any(is_foreign);
+    (!is_merged).then_some(link.unit.source)
 }
 
 /// Whether the user supplies the registration function of the module `id`, as a test that needs no GPU may.

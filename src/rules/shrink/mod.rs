@@ -24,7 +24,7 @@ use foldhash::{HashMap, HashSet};
 use serde_json::json;
 use std::collections::BTreeMap;
 
-pub(super) const RULE: Rule = Rule { stage: Stage::Shrink, repair, review, ..Rule::named("shrink") };
+pub(crate) const RULE: Rule = Rule { stage: Stage::Shrink, repair, review, ..Rule::named("shrink") };
 
 fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let (policy, link) = (Policy::of(context.settings), context.link);
@@ -125,14 +125,13 @@ fn shrinking(
     linked: &HashSet<&[u8]>,
     folding: &Folding,
 ) -> Option<Shrinking> {
-    let offset = |object: &&InputFile| object.source.member.map(|member| member.offset);
     let is_linked = |object: &&&InputFile| {
         let (held, _) = module_ids(object.elf);
         held.iter().all(|id| linked.contains(id))
             && unknown_code(object.elf).is_none()
             && fatbins_in(object.elf, MODULE_CODE).any(|fatbin| !fatbin.images.is_empty())
     };
-    let linked: Vec<_> = objects.iter().filter(is_linked).map(|object| offset(object).unwrap_or(0)).collect();
+    let linked: Vec<_> = objects.iter().filter(is_linked).map(|object| object.source.member_offset()).collect();
     let changes = |object: &&InputFile| {
         let may_change =
             |(section, role)| fatbins_in(object.elf, section).any(|it| policy.may_change(&it, role, &around));
@@ -142,12 +141,12 @@ fn shrinking(
         is_yet_unknown || has_work && unknown_code(object.elf).is_none()
     };
     let fold =
-        |object: &&InputFile| Some((offset(object).unwrap_or(0), folding.folds.get(&object.source.place())?.clone()));
+        |object: &&InputFile| Some((object.source.member_offset(), folding.folds.get(&object.source.place())?.clone()));
     let folds: BTreeMap<_, _> = objects.iter().filter_map(fold).collect();
     if linked.is_empty() && folds.is_empty() && !objects.iter().any(changes) {
         return None;
     }
-    let mut members: Vec<_> = objects.iter().filter_map(offset).collect();
+    let mut members: Vec<_> = objects.iter().filter_map(|object| Some(object.source.member?.offset)).collect();
     members.sort_unstable();
     Some(Shrinking { policy: policy.clone(), around, members, linked, folds })
 }

@@ -1,5 +1,6 @@
 //! The `shrink` rule with `CUDALD_REMOVE=duplicates`.
 
+use crate::harness::samples::script;
 use crate::harness::{Bench, Test, on_each_linker, on_each_toolkit, test, tests};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         later_architectures_stay_whole,
         with_the_other_settings: "conda-12.8",
         dry_runs,
+        a_fold_that_cannot_be_made_is_refused,
         for_aarch64: "cross-13.2 aarch64-linux-gnu-g++ qemu-aarch64",
     ];
     all.extend(on_each_toolkit("only_true_copies_go", only_true_copies_go));
@@ -171,6 +173,13 @@ fn with_the_other_settings(t: &Bench) {
     t.ok(&format!("CUDALD_REMOVE=duplicates,debug,unused CUDALD_ARCH=sm_80 CUDALD_COMPRESS=1 cudald {LINK} -o app"));
     assert_eq!(folded(t, "app"), TRUE_COPIES);
     assert!(described(t, "app").is_subset(&described(t, "plain")));
+}
+
+fn a_fold_that_cannot_be_made_is_refused(t: &Bench) {
+    parts(t, 2, TWO_GPUS);
+    script(t, "cc", "echo no compiler today >&2; exit 1");
+    t.fails(&format!("NVCC_CCBIN=$PWD/cc CUDALD_ARCH=sm_80 {FOLD} {LINK} -o app")).says("no compiler today");
+    assert!(!t.path("app").exists());
 }
 
 fn dry_runs(t: &Bench) {

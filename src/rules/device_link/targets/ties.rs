@@ -4,6 +4,7 @@
 //! another, and nvlink sizes a kernel's registers and stack only for the functions that it sees.
 
 use crate::device::Module;
+use crate::device::cubin::call_graph::{self, ADDRESS_TAKEN, INDIRECT_CALLS};
 use crate::device::fatbin::{Image, Kind};
 use crate::formats::Elf;
 use crate::plan::DeviceLinkFailure;
@@ -11,11 +12,6 @@ use crate::rules::device_link::select::needs_of;
 use disjoint::DisjointSet;
 use foldhash::HashMap;
 use memchr::memmem;
-
-/// Lists pairs of numbers. A pair that starts with 0 is the heading of those that follow.
-const CALL_GRAPH: &[u8] = b".nv.callgraph";
-const ADDRESS_TAKEN: i32 = -2;
-const INDIRECT_CALLS: i32 = -3;
 
 /// What some code may do with function pointers. Virtual functions and cuFFT's callbacks count.
 #[derive(Clone, Copy, Default)]
@@ -42,16 +38,9 @@ impl Pointers {
             let has = |directive: &str| memmem::find(&code, directive.as_bytes()).is_some();
             return Some(Self { makes: has(".func"), calls: has(".callprototype") || has(".calltargets") });
         }
-        let (mut pointers, mut heading) = (Self::default(), 0);
-        for pair in Elf::parse(&code)?.section(CALL_GRAPH)?.data.chunks_exact(8) {
-            if pair.starts_with(&[0; 4]) {
-                heading = i32::from_le_bytes(*pair.last_chunk()?);
-            } else {
-                pointers.makes |= heading == ADDRESS_TAKEN;
-                pointers.calls |= heading == INDIRECT_CALLS;
-            }
-        }
-        Some(pointers)
+        let graph = Elf::parse(&code)?.section(call_graph::SECTION)?.data;
+        let has = |wanted| call_graph::headings(graph).any(|heading| heading == wanted);
+        Some(Self { makes: has(ADDRESS_TAKEN), calls: has(INDIRECT_CALLS) })
     }
 }
 

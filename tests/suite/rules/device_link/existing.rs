@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         library_that_hides_its_modules,
         prebuilt_library_with_its_own_runtime,
         idle_device_link,
+        whole_program_code_hides_no_fault,
     ];
     for (name, body) in [
         ("covers_too_much", covers_too_much as fn(&Bench)),
@@ -41,8 +42,11 @@ fn covers_too_much(t: &Bench) {
     t.rdc("seven");
     t.ok(&format!("{DLINK} answer.o twice.o seven.o -o dlink.o; ar rcs libold.a answer.o dlink.o twice.o"));
     t.ok("ar rcsT libthin.a answer.o dlink.o twice.o; ld -r answer.o twice.o dlink.o -o merged.o");
+    t.host("other.c", "int other(void) { return 1; }");
+    t.ok("ld -r other.o dlink.o -o with-other.o");
+    let other = "with-other.o answer.o twice.o -Wl,--defsym=alias=other";
     let whole = |archive| format!("-Wl,--whole-archive {archive} -Wl,--no-whole-archive");
-    for inputs in ["dlink.o answer.o twice.o", "libold.a", &whole("libold.a"), &whole("libthin.a"), "merged.o"] {
+    for inputs in ["dlink.o answer.o twice.o", "libold.a", &whole("libold.a"), &whole("libthin.a"), "merged.o", other] {
         let link = format!("g++ $FUSE_LD main.o {inputs} $CUDART");
         t.fails(&link).says("__fatbinwrap");
         replace(t, &link, "covers seven.cu, which is not in this link");
@@ -126,6 +130,33 @@ fn idle_device_link(t: &Bench) {
     t.ok("g++ -shared answer.o twice.o hidden.o $CUDART -o libanswer.so");
     t.leaves_alone("g++ main.o dlink.o ./libanswer.so $CUDART -o app", "app");
     t.load("app").expect("answer", "sm_80");
+
+    // Beside a device link that is called, also where LTO hides that one's module.
+    t.ok("cp $PROJECT/tests/cuda/{seven.cu,report.h} .; nvcc -rdc=true -arch=sm_80 -cuda seven.cu -o seven.ii");
+    t.ok("g++ -fPIC -c seven.ii; g++ -fPIC -flto -c seven.ii -o lto.o");
+    t.ok(&format!("{DLINK} seven.o -o seven-dlink.o"));
+    for seven in ["seven.o", "lto.o"] {
+        let inputs = format!("dlink.o {seven} seven-dlink.o ./libanswer.so $CUDART");
+        t.leaves_alone(&format!("g++ -shared -flto-partition=none {inputs} -o libboth.so"), "libboth.so");
+        t.leaves_alone("g++ both.o ./libboth.so ./libanswer.so -o app", "app");
+        t.ok("cudald check app");
+        t.load("app").expect("answer seven", "sm_80");
+    }
+}
+
+/// Code compiled without `-rdc` has a module id that is no module's.
+fn whole_program_code_hides_no_fault(t: &Bench) {
+    vendor(t);
+    t.nvcc("seven", "-c -arch=sm_80");
+    t.ok("nvcc -dlink -arch=sm_75 answer.o twice.o -o dlink.o; ld -r dlink.o seven.o -o merged.o");
+    // With section collection, only a trial shows the fault.
+    for inputs in ["dlink.o seven.o -Wl,--gc-sections", "merged.o"] {
+        let link = format!("g++ both.o answer.o twice.o {inputs} $CUDART");
+        t.ok(&format!("{link} -o app"));
+        t.fails("cudald check app").says("is for an architecture that its modules lack");
+        replace(t, &link, "was made for sm_75");
+        t.load("app").expect("answer", "sm_80");
+    }
 }
 
 fn not_position_independent(t: &Bench) {
