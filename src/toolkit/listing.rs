@@ -36,7 +36,7 @@ pub(crate) struct Listing {
 }
 
 /// The commands of a device link.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Commands {
     pub settings: Vec<(OsString, OsString)>,
     /// One for each architecture.

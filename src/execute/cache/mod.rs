@@ -4,10 +4,12 @@
 //! record for each entry: its checksum and a note. Both share the size limit. No link refers to a file
 //! here, so any of them may be deleted at any moment.
 
+mod answer;
 mod hold;
 mod key;
 mod watch;
 
+pub(crate) use answer::{Answer, Query};
 pub(crate) use hold::Hold;
 pub(crate) use key::Key;
 pub(crate) use watch::Watch;

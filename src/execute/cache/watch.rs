@@ -42,9 +42,18 @@ impl Stamp {
     }
 
     fn is_new(&self) -> bool {
-        let tick = if self.changed.subsec_nanos() == 0 { COARSE_TICK } else { TICK };
-        SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now < self.changed + tick)
+        self.may_be_after(SystemTime::now())
     }
+
+    fn may_be_after(&self, time: SystemTime) -> bool {
+        let tick = if self.changed.subsec_nanos() == 0 { COARSE_TICK } else { TICK };
+        time.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|time| time < self.changed + tick)
+    }
+}
+
+/// Whether `path` is a file that may have been written after `time`.
+pub(super) fn has_changed_since(path: &Path, time: SystemTime) -> bool {
+    path.is_file() && Stamp::of(path).is_some_and(|stamp| stamp.may_be_after(time))
 }
 
 fn checksum_of(path: &Path) -> Option<[u8; 16]> {

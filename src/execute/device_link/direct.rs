@@ -54,14 +54,15 @@ pub(super) fn link(
     if !is_early {
         return Ok((with_full_listing(site, &modules, is_stub_ours)?, messages));
     }
-    let pieces = if packs_apart {
-        let header = fatbin::header(runs.iter().map(|run| run.entry.len()).sum());
-        std::iter::once(header).chain(runs.into_iter().map(|run| run.entry)).collect()
+    let entries = Vec::from_iter(runs.iter().filter(|_| packs_apart).flat_map(|run| run.entry.pieces()));
+    let start = if packs_apart {
+        fatbin::header(entries.iter().map(|piece| piece.len()).sum())
     } else {
         let mut command = site.commands.fatbinary.clone();
         command.retain(|word| !super::site::starts_with(word, pack::LISTING));
-        vec![pack::create(site, &command, &site.own_file("linked.fatbin"))?]
+        pack::create(site, &command, &site.own_file("linked.fatbin"))?
     };
+    let pieces = [&[&start[..]], &entries[..]].concat();
     let compiled = match early_stub.into_inner() {
         Some(compiled) if modules == guess => compiled?,
         _ => stub::for_modules(site, &modules)?,
@@ -100,7 +101,7 @@ fn with_full_listing(site: &Site, modules: &[u8], is_stub_ours: bool) -> Result<
     if is_stub_ours {
         stub::shorten_listing(site)?;
         match stub::reuse_or_compile(site, None, || Ok(site.commands.stub.clone())) {
-            Ok(compiled) => return Ok(Linked::Object(stub::with_fatbin(&compiled, &[fatbin])?)),
+            Ok(compiled) => return Ok(Linked::Object(stub::with_fatbin(&compiled, &[&fatbin])?)),
             Err(_) => write_listing()?,
         };
     }

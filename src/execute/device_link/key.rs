@@ -23,39 +23,42 @@ const VARIABLES: [&str; 5] =
 pub(super) struct Keys {
     /// One for each nvlink command.
     pub nvlinks: Vec<Option<Hash>>,
-    /// Of the finished object. `None` also if the stub's compile has to run.
-    pub whole: Option<Hash>,
+    /// Whether the cache may have the finished object.
+    pub may_be_stored: bool,
 }
 
 impl Keys {
-    /// `method` tells apart the ways of linking that give other bytes.
-    pub(super) fn of(site: &Site, job: &DeviceJob, method: &str) -> Self {
+    pub(super) fn of(site: &Site) -> Self {
         let commands = &site.commands.nvlinks;
         if site.cache.is_none() {
-            return Self { nvlinks: vec![None; commands.len()], whole: None };
+            return Self { nvlinks: vec![None; commands.len()], may_be_stored: false };
         }
         // The first task asks the host compiler about itself, while the others read the inputs.
         let key_of = |task: usize| match task.checked_sub(1) {
-            None => stub::key(site),
+            None if site.stub_key.is_known(site) => site.stub_key.get(site),
+            None => None,
             Some(index) => site.nvlink_key(&commands[index]),
         };
-        let keys = Workers::acquire(commands.len() + 1).map(commands.len() + 1, key_of);
-        let whole = || {
-            let mut key = Key::new("device link");
-            key.add(method);
-            for part in keys.iter().chain([&pack::key(site, &site.commands.fatbinary)]) {
-                key.add(part.as_ref()?.as_bytes());
-            }
-            if stub::has_debug_information(site) {
-                key.add_words([std::env::current_dir().ok()?.into(), std::env::var_os("PWD").unwrap_or_default()]);
-            }
-            if let Origin::Injected(recipe) = &job.origin {
-                key.add(recipe.exported.join(&0));
-                recipe.keep_only_launched.iter().flatten().for_each(|kernel| key.add(kernel));
-            }
-            Some(key.finish())
-        };
-        Self { whole: whole(), nvlinks: keys[1..].to_vec() }
+        let mut keys = Workers::acquire(commands.len() + 1).map(commands.len() + 1, key_of);
+        Self { may_be_stored: keys.remove(0).is_some(), nvlinks: keys }
+    }
+
+    /// That of the finished object; `None` also if the stub's compile has to run. `method` tells apart
+    /// the ways of linking that give other bytes.
+    pub(super) fn whole(&self, site: &Site, job: &DeviceJob, method: &str) -> Option<Hash> {
+        let mut key = Key::new("device link");
+        key.add(method);
+        for part in self.nvlinks.iter().chain(&[site.stub_key.get(site), pack::key(site, &site.commands.fatbinary)]) {
+            key.add(part.as_ref()?.as_bytes());
+        }
+        if stub::has_debug_information(site) {
+            key.add_words([std::env::current_dir().ok()?.into(), std::env::var_os("PWD").unwrap_or_default()]);
+        }
+        if let Origin::Injected(recipe) = &job.origin {
+            key.add(recipe.exported.join(&0));
+            recipe.keep_only_launched.iter().flatten().for_each(|kernel| key.add(kernel));
+        }
+        Some(key.finish())
     }
 }
 

@@ -3,6 +3,7 @@
 mod clock;
 mod deliver;
 mod direct;
+mod headers;
 mod key;
 mod messages;
 mod nvcc;
@@ -12,6 +13,7 @@ mod ptx;
 mod schedule;
 mod site;
 mod stub;
+mod stub_key;
 mod task;
 mod thin;
 mod verify;
@@ -26,9 +28,8 @@ use crate::base::settings::{Engine, Settings};
 use crate::device::objects;
 use crate::plan::recipe::OUTPUT;
 use crate::plan::{DeviceJob, Evidence, Origin};
-use crate::toolkit::listing::Commands;
 use crate::toolkit::nvlink::Role;
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clock::Clock;
 use key::Keys;
 use messages::failure;
@@ -70,7 +71,8 @@ struct DeviceLink<'j, 'a> {
 impl DeviceLink<'_, '_> {
     fn make(mut self) -> Result<Made, BuildError> {
         let cwd = if self.nvcc.is_some() { self.dir } else { Path::new("") };
-        let commands = match nvcc::commands(self.job, self.nvcc.as_ref(), cwd, self.dir) {
+        let cache = self.open_cache();
+        let commands = match nvcc::commands(self.job, self.nvcc.as_ref(), cache.as_ref().ok(), cwd, self.dir) {
             Ok(commands) => commands,
             Err(reason) => {
                 let object = self.finish(Err(reason))?;
@@ -79,7 +81,11 @@ impl DeviceLink<'_, '_> {
                 return Ok(self.made);
             }
         };
-        let cache = self.open_cache(&commands).inspect_err(|reason| self.note("cache", format!("{reason:#}"))).ok();
+        let cache = match commands.are_self_contained() {
+            true => cache,
+            false => Err(anyhow!("not used, since an option may name further files")),
+        };
+        let cache = cache.inspect_err(|reason| self.note("cache", format!("{reason:#}"))).ok();
         let (toolkit, dir, progress, clock) = (self.job.toolkit, self.dir, self.progress, self.clock);
         let (watch, stub_key) = (Watch::new(dir), Default::default());
         let site =
@@ -98,19 +104,19 @@ impl DeviceLink<'_, '_> {
         self.made.evidence.insert(name.into(), value);
     }
 
-    fn open_cache(&self, commands: &Commands) -> Result<Cache> {
+    fn open_cache(&self) -> Result<Cache> {
         ensure!(!self.settings.dry_run, "not used in a dry run");
-        ensure!(commands.are_self_contained(), "not used, since an option may name further files");
         Cache::open(self.settings)
     }
 
     fn reuse_or_link(&mut self, site: &Site) -> Result<(), BuildError> {
-        let keys = Keys::of(site, self.job, &format!("{:?} {}", self.settings.engine, self.is_thin));
+        let keys = Keys::of(site);
+        let (job, method) = (self.job, format!("{:?} {}", self.settings.engine, self.is_thin));
         // Only the compiler itself writes through a link or to a device as it would under nvcc.
         let is_stub_ours = stub::is_plain(site) && deliver::can_replace(&site.cwd.join(site.commands.output()));
         self.progress.begin("waiting for another link of the same code", 0);
-        let mut entry =
-            if is_stub_ours { site.cache.zip(keys.whole) } else { None }.and_then(|(it, key)| it.entry(&key));
+        let find_entry = || site.cache?.entry(&keys.whole(site, job, &method)?);
+        let mut entry = if is_stub_ours && keys.may_be_stored { find_entry() } else { None };
         if let Some(entry) = &mut entry
             && self.reuse(entry)?
         {
@@ -122,6 +128,11 @@ impl DeviceLink<'_, '_> {
 
         let linked = self.link(site, &keys, is_stub_ours);
         let object = self.finish(linked);
+        if is_stub_ours && !keys.may_be_stored {
+            entry = find_entry();
+            // This counts the miss, or a hit if a link beside this one did the work.
+            entry.as_mut().map(Entry::read);
+        }
         // The cache would swallow nvlink's messages next time, so such a result stays out of it.
         let is_storable = self.made.messages.is_empty() && self.made.path.ends_with(OUTPUT) && self.is_unchanged(site);
         let stored = match (&object, &mut entry) {

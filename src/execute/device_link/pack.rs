@@ -7,6 +7,7 @@ use super::site::{Site, starts_with};
 use crate::base::Arch;
 use crate::base::text::{os, prefixed};
 use crate::device::fatbin::{self, HEADER_SIZE};
+use crate::formats::File;
 use anyhow::{Context, Result, ensure};
 use blake3::Hash;
 use std::ffi::OsString;
@@ -70,8 +71,32 @@ pub(super) fn create(site: &Site, command: &[OsString], file: &Path) -> Result<V
     Ok(fs::read(site.cwd.join(file))?)
 }
 
-/// The fatbin's entry for the file `cubin`, which holds `code`.
-pub(super) fn entry(site: &Site, target: Arch, cubin: &Path, code: &[u8]) -> Result<Vec<u8>> {
+/// A cubin's entry in the fatbin.
+#[derive(Default)]
+pub(super) struct Entry {
+    start: Vec<u8>,
+    /// The rest, if that is the cubin as it is.
+    plain: Option<File>,
+}
+
+impl Entry {
+    pub(super) fn of(bytes: Vec<u8>) -> Self {
+        Self { start: bytes, plain: None }
+    }
+
+    /// For a cubin that is packed later, with others.
+    pub(super) fn bare(cubin: File) -> Self {
+        Self { start: Vec::new(), plain: Some(cubin) }
+    }
+
+    pub(super) fn pieces(&self) -> [&[u8]; 2] {
+        [&self.start, self.plain.as_ref().map_or(&[], File::data)]
+    }
+}
+
+/// The entry for `file`, which the commands know as `cubin`.
+pub(super) fn entry(site: &Site, target: Arch, cubin: &Path, file: File) -> Result<Entry> {
+    let code = file.data();
     let command = command_for_one(site, cubin);
     // CUDA 12.1 gives the suffix of sm_90a to fatbinary, and not to nvlink.
     let image = format!("--image3=kind=elf,sm={},", target.short_name());
@@ -82,11 +107,11 @@ pub(super) fn entry(site: &Site, target: Arch, cubin: &Path, code: &[u8]) -> Res
         && (1..=LARGEST_PLAIN).contains(&code.len())
         && code.len().is_multiple_of(8)
     {
-        return Ok([&fatbin::cubin_header(target, code, false), code].concat());
+        return Ok(Entry { start: fatbin::cubin_header(target, code, false).into(), plain: Some(file) });
     }
     let mut packed = create(site, &command, &cubin.with_extension("fatbin"))?;
     let size = packed.len().checked_sub(HEADER_SIZE).context("fatbinary wrote no fatbin")?;
     ensure!(packed.starts_with(&fatbin::header(size)), "fatbinary's header has an unknown form");
     packed.drain(..HEADER_SIZE);
-    Ok(packed)
+    Ok(Entry::of(packed))
 }

@@ -3,6 +3,7 @@
 use super::super::cache::{Cache, Hold, Watch};
 use super::clock::Clock;
 use super::progress::Progress;
+use super::stub_key::StubKey;
 use crate::base::text::{os, path, show};
 use crate::host::process;
 use crate::toolkit::Toolkit;
@@ -14,7 +15,6 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Output;
-use std::sync::OnceLock;
 
 /// How a device link ended, if the engine itself worked.
 pub(super) enum Linked {
@@ -37,8 +37,7 @@ pub(super) struct Site<'a> {
     pub watch: Watch,
     pub progress: &'a Progress,
     pub clock: &'a Clock,
-    /// See [`super::stub::key`].
-    pub stub_key: OnceLock<Option<Hash>>,
+    pub stub_key: StubKey,
 }
 
 impl Site<'_> {

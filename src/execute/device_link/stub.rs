@@ -1,13 +1,11 @@
 //! The registration stub, compiled around a placeholder for the fatbin.
 
-use super::super::cache::Key;
 use super::pack::{IMAGE, LISTING};
 use super::site::{Site, starts_with, value_of};
 use crate::base::settings::variable;
 use crate::base::text::{is_among, starts_with_any};
 use crate::device::module::LINKED_CODE;
 use crate::formats::{Elf, patch};
-use crate::host::tool;
 use crate::toolkit::nvlink::{NvlinkLine, Role};
 use anyhow::{Context, Result, ensure};
 use blake3::Hash;
@@ -17,8 +15,6 @@ use std::os::unix::ffi::OsStrExt;
 
 /// Starts each line of fatbinary's listing that holds bytes of the fatbin.
 const DATA_LINE: &[u8] = b"\".quad ";
-/// The macros that name the two files which the stub includes.
-const INCLUDED: [&str; 2] = ["-DFATBINFILE=", "-DREGISTERLINKBINARYFILE="];
 
 /// The compiler's options whose value is the next word.
 const WITH_VALUE: &str = "-x -o -D -U -I -isystem -idirafter -iquote -isysroot -include -imacros -target --sysroot";
@@ -67,46 +63,6 @@ pub(super) fn may_warn(site: &Site) -> bool {
     command[0].to_string_lossy().contains("clang") || command.iter().any(|word| asks(word.as_bytes()))
 }
 
-/// The key of the stub's compile, apart from the two files that nvcc generates for it. The compiler
-/// itself tells which programs it runs and what its headers hold. `None` if the compile has to run.
-pub(super) fn key(site: &Site) -> Option<Hash> {
-    let ask = || {
-        let command = &site.commands.stub;
-        let mut key = site.key_for(&command[0])?;
-        let without_file = |word: &OsString| {
-            let name = INCLUDED.iter().find(|name| starts_with(word, name));
-            name.map_or(word.clone(), |name| format!("{name}\"/dev/null\"").into())
-        };
-        let mut words: Vec<_> = command[..command.len() - 2].iter().map(without_file).collect();
-        key.add_words(&words);
-
-        let steps = site.run_ok(&[&words[..], &["-###".into()]].concat()).ok()?.stderr;
-        let temporary = site.own_file(".").to_string_lossy().into_owned();
-        for step in String::from_utf8_lossy(&steps).lines().filter(|line| line.starts_with(' ')) {
-            let mut step = shell_words::split(step).ok()?.into_iter();
-            // clang has a remark among its commands.
-            if let Some(program) = site.commands.program(step.next()?.as_ref(), site.cwd) {
-                add_tool(site, &mut key, program.into());
-            }
-            // These show what `-march=native`, a file of specs and clang's own configuration add.
-            key.add_words(step.filter(|word| !word.starts_with(&temporary) && !word.contains("-compilation-dir")));
-        }
-        words.retain(|word| word != "-c");
-        words.extend(["-E", "-P", "-dD", "-w"].map(OsString::from));
-        key.add(site.run_ok(&words).ok()?.stdout);
-        Some(key.finish())
-    };
-    *site.stub_key.get_or_init(|| if is_plain(site) { ask() } else { None })
-}
-
-/// A wrapper stays the same when the program behind it changes, so it is asked which that is.
-fn add_tool(site: &Site, key: &mut Key, program: OsString) {
-    key.add_program(site.watch.add(program.as_ref()));
-    if tool::is_wrapper(program.as_ref()) {
-        key.add(site.run(&[program, "--version".into()]).map(|run| run.stdout).unwrap_or_default());
-    }
-}
-
 /// What nvlink writes for the stub to include.
 pub(super) fn module_list(ids: &[&[u8]]) -> Vec<u8> {
     let mut text = format!("#define NUM_PRELINKED_OBJECTS {}\n", ids.len()).into_bytes();
@@ -143,7 +99,7 @@ pub(super) fn reuse_or_compile(
     sources: Option<Hash>,
     prepare: impl FnOnce() -> Result<Vec<OsString>>,
 ) -> Result<Vec<u8>> {
-    let key = || Some(blake3::keyed_hash(sources?.as_bytes(), key(site)?.as_bytes()));
+    let key = || Some(blake3::keyed_hash(sources?.as_bytes(), site.stub_key.get(site)?.as_bytes()));
     let mut hold = if has_debug_information(site) { None } else { site.hold(key()) };
     if let Some([object]) = hold.as_mut().and_then(|hold| hold.read()) {
         tracing::debug!("cache: reusing the registration stub");
@@ -174,12 +130,12 @@ pub(super) fn shorten_listing(site: &Site) -> Result<()> {
 }
 
 /// The compiled `stub` with `pieces`, end to end, for its placeholder. The result is nvcc's own file.
-pub(super) fn with_fatbin(stub: &[u8], pieces: &[Vec<u8>]) -> Result<Vec<u8>> {
+pub(super) fn with_fatbin(stub: &[u8], pieces: &[&[u8]]) -> Result<Vec<u8>> {
     let append = |object: &mut Vec<u8>| {
         pieces.iter().for_each(|piece| object.extend_from_slice(piece));
         Ok(())
     };
-    let size = pieces.iter().map(Vec::len).sum();
+    let size = pieces.iter().map(|piece| piece.len()).sum();
     let filled = Elf::parse(stub).and_then(|elf| patch::with_section(elf, LINKED_CODE, size, append));
     filled.context("the compiled registration stub has no place for a fatbin")?
 }

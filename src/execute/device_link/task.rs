@@ -37,7 +37,7 @@ pub(super) struct Outcome {
     /// The list of modules that the registration stub includes.
     pub modules: Vec<u8>,
     /// See [`Task::packs`].
-    pub entry: Vec<u8>,
+    pub entry: pack::Entry,
     pub is_reused: bool,
 }
 
@@ -68,13 +68,16 @@ impl Task {
         // This option is in no key, so that a second architecture need not redo the first.
         let report_arch: &[u8] = if NvlinkLine::parse(&self.command).has(Role::ReportArch) { b"on" } else { b"off" };
         let mut hold = site.hold(if self.packs { pack::entry_key(site, self.key, &self.cubin) } else { self.key });
-        if let Some([mut entry, modules, messages, holds_for, time]) = hold.as_mut().and_then(|hold| hold.read())
+        if let Some([mut start, rest, modules, messages, holds_for, time]) = hold.as_mut().and_then(|hold| hold.read())
             && (holds_for == EITHER || holds_for == report_arch)
         {
             tracing::debug!("cache: reusing {}", show(&self.cubin));
-            if !self.packs {
-                fs::write(site.cwd.join(&self.cubin), std::mem::take(&mut entry))?;
+            if self.packs {
+                start.extend(rest);
+            } else {
+                fs::write(site.cwd.join(&self.cubin), rest)?;
             }
+            let entry = pack::Entry::of(start);
             let time = Duration::from_micros(time.try_into().map_or(0, u64::from_le_bytes));
             return Ok((Outcome { succeeded: true, messages, modules, entry, is_reused: true }, time));
         }
@@ -89,14 +92,15 @@ impl Task {
         }
         let modules = list.map(fs::read).transpose()?.unwrap_or_default();
         let cubin = File::open(&site.cwd.join(&self.cubin))?;
-        let entry = if self.packs { pack::entry(site, self.target, &self.cubin, cubin.data())? } else { Vec::new() };
+        let holds_for = if messages.is_empty() && !records_options(cubin.data()) { EITHER } else { report_arch };
+        let entry =
+            if self.packs { pack::entry(site, self.target, &self.cubin, cubin)? } else { pack::Entry::bare(cubin) };
         let time = start.elapsed();
 
-        let holds_for = if messages.is_empty() && !records_options(cubin.data()) { EITHER } else { report_arch };
-        let result = if self.packs { &entry } else { cubin.data() };
         // Next time cudald's own files have other names.
         if memchr::memmem::find(&messages, site.dir.as_os_str().as_bytes()).is_none() {
-            site.store(hold, &[result, &modules, &messages, holds_for, &(time.as_micros() as u64).to_le_bytes()]);
+            let [start, rest] = entry.pieces();
+            site.store(hold, &[start, rest, &modules, &messages, holds_for, &(time.as_micros() as u64).to_le_bytes()]);
         }
         Ok((Outcome { succeeded: true, messages, modules, entry, is_reused: false }, time))
     }

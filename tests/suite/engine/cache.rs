@@ -231,7 +231,7 @@ fn a_library_and_a_program_share_cubins(t: &Bench) {
 fn cubins_count_towards_the_limit(t: &Bench) {
     vendor(t);
     let files = "ls ~/.cache/cudald/intermediates-1 | wc -l";
-    assert_eq!(t.ok(&format!("{LINK}; {files}")).stdout, "3\n", "a cubin, a stub and a record");
+    assert_eq!(t.ok(&format!("{LINK}; {files}")).stdout, "5\n", "two answers, a cubin, a stub and a record");
     assert_eq!(t.ok(&format!("rm {ENTRIES}/*.o; CUDALD_CACHE_SIZE=1 {LINK}; {files}")).stdout, "0\n");
     assert_eq!(t.ok(&format!("{LINK}; cudald cache clear > /dev/null; {files}")).stdout, "0\n");
 }

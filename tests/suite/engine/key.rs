@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         a_library_that_appears_earlier_on_the_path: "full",
         another_libnvvm: "conda-12.8",
         the_compilers_programs_and_headers: "full",
+        answers_last_while_their_files_do: "full",
         another_build_of_cudald: "full",
         an_input_that_changes_meanwhile_is_not_stored,
         an_edit_for_one_architecture_redoes_no_other: "full",
@@ -146,6 +147,34 @@ fn the_compilers_programs_and_headers(t: &Bench) {
     same_as_nvccs(t, "", &format!("{link} -Xcompiler -Bprefix/"));
     t.ok("gcc -dumpspecs | sed '/^.cc1plus:$/{n;s/$/ -fno-ident/}' > prefix/specs");
     same_as_nvccs(t, "", &format!("{link} -Xcompiler -Bprefix/")).says("cache: miss");
+}
+
+/// nvcc's commands and the compiler's headers are remembered.
+fn answers_last_while_their_files_do(t: &Bench) {
+    crate::harness::samples::vendor(t);
+    t.ok("mkdir first second; cp -rs $CUDA toolkit; cp --remove-destination $CUDA/bin/nvcc{,.profile} toolkit/bin");
+    let link =
+        "CPATH=$PWD/first:$PWD/absent:$PWD/second CUDALD_TOOLKIT=$PWD/toolkit cudald g++ main.o libvendor.a $CUDART";
+    let header = |name: &str, symbol: &str| format!("echo '#include_next <stddef.h>\nint {symbol};' > {name}/stddef.h");
+    let flag =
+        "echo 'INCLUDES += -include '$PWD'/more.h $(_SPACE_)' >> toolkit/bin/nvcc.profile; echo 'int e;' > more.h";
+    let probing = "printf '#if __has_include(<probed.h>)\\nint f;\\n#endif\\n' > more.h";
+    for (change, is_remembered) in [
+        (header("second", "a"), true),
+        (header("second", "b"), true),
+        (format!("mkdir absent; {}", header("absent", "c")), true),
+        (header("first", "d"), true),
+        ("rm first/stddef.h".into(), true),
+        (flag.into(), true),
+        (probing.into(), false),
+        ("touch first/probed.h".into(), false),
+    ] {
+        // An answer about files that have only just changed is not kept.
+        t.ok(&format!("{change}; sleep 0.05; {link} -o app; env -u HOME {link} -o uncached; cmp app uncached"));
+        let again = t.ok(&format!("CUDALD_TRACE=debug {link} -o app; cmp app uncached"));
+        again.says("cache: hit").does_not_say("-dryrun");
+        again.check(again.stderr.contains(" -dD ") != is_remembered, "only a probing header should be read again");
+    }
 }
 
 fn another_build_of_cudald(t: &Bench) {

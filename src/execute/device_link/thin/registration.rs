@@ -75,7 +75,7 @@ pub(super) fn check_form(site: &Site) -> Result<()> {
 pub(super) fn object(site: &Site, parts: &[Registered], fatbins: &[Vec<u8>]) -> Result<Vec<u8>> {
     let mut compiled = compile(site, parts)?;
     point_at_fatbins(&mut compiled, fatbins)?;
-    stub::with_fatbin(&compiled, fatbins)
+    stub::with_fatbin(&compiled, &Vec::from_iter(fatbins.iter().map(Vec::as_slice)))
 }
 
 /// Compiles the registration as the toolkit's stub would be compiled, unless the cache has it.
