@@ -61,8 +61,11 @@ pub(crate) fn as_helper(command: &mut Command) -> &mut Command {
 /// Otherwise nvlink, GNU ld and gold spend a quarter of a short link on page faults.
 pub(crate) fn tune_heap(command: &mut Command) {
     const NAME: &str = "GLIBC_TUNABLES";
+    // Setting the step freezes both thresholds, at which nvlink would give back and clear its memory for every function.
+    const VALUE: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216:\
+        glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456";
     if std::env::var_os(NAME).is_none() {
-        command.env(NAME, "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216");
+        command.env(NAME, VALUE);
     }
 }
 
