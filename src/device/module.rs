@@ -57,7 +57,7 @@ impl<'a> Module<'a> {
         let Some(code) = elf.section(MODULE_CODE) else {
             return Ok(Vec::new());
         };
-        let wrappers = Wrappers::of(elf);
+        let wrappers = Vec::from_iter(Wrappers::all_in(elf));
         let is_wrapper = |s: &Symbol| s.is_defined() && s.name.starts_with(WRAPPER_PREFIX);
         let mut symbols: Vec<_> = elf.symbols().filter(is_wrapper).collect();
         symbols.sort_by_key(|symbol| symbol.value);
@@ -66,7 +66,8 @@ impl<'a> Module<'a> {
         let prelinked = if held.len() > 1 { prelinked_ids(elf) } else { BTreeSet::new() };
         let read = |symbol: &Symbol<'a>| {
             let id = &symbol.name[WRAPPER_PREFIX.len()..];
-            let fatbin = wrappers.as_ref().and_then(|all| all.fatbin(symbol.value, code));
+            let own = wrappers.iter().find(|it| Some(it.section.index) == symbol.section).or(wrappers.first());
+            let fatbin = own.and_then(|own| own.fatbin(symbol.value, code));
             Ok(Self {
                 id,
                 wrapper: symbol.name,
@@ -184,15 +185,15 @@ pub(crate) fn unknown_code(elf: Elf) -> Option<Unknown> {
 
 /// The fatbins that device links made, as opposed to those compiled without `-rdc`.
 pub fn device_linked_fatbins(elf: Elf<'_>) -> Vec<Fatbin<'_>> {
-    let (Some(wrappers), Some(code)) = (Wrappers::of(elf), elf.section(LINKED_CODE)) else {
-        return Vec::new();
-    };
+    let Some(code) = elf.section(LINKED_CODE) else { return Vec::new() };
     let start_of_linked = [WRAPPER_MAGIC.to_le_bytes(), 2_u32.to_le_bytes()].concat();
-    let records = wrappers.section.data.windows(WRAPPER_SIZE).enumerate().step_by(8);
-    records
-        .filter(|(_, record)| record.starts_with(&start_of_linked))
-        .filter_map(|(at, _)| wrappers.fatbin(wrappers.section.address() + at as u64, code))
-        .collect()
+    let mut fatbins = Vec::new();
+    for wrappers in Wrappers::all_in(elf) {
+        let records = wrappers.section.data.windows(WRAPPER_SIZE).enumerate().step_by(8);
+        let linked = records.filter(|(_, record)| record.starts_with(&start_of_linked));
+        fatbins.extend(linked.filter_map(|(at, _)| wrappers.fatbin(wrappers.section.address() + at as u64, code)));
+    }
+    fatbins
 }
 
 /// The targets that every fatbin serves, out of those that any was compiled for.
@@ -225,15 +226,19 @@ pub(crate) fn common_targets_in<'f>(
     targets.iter().copied().filter(|&target| !is_redundant(target)).collect()
 }
 
-/// The registration records of a file, with their pointers relocated.
+/// The registration records of one section, with their pointers relocated.
 struct Wrappers<'a> {
     section: Section<'a>,
     pointers: HashMap<u64, u64>,
 }
 
 impl<'a> Wrappers<'a> {
-    fn of(elf: Elf<'a>) -> Option<Self> {
-        let section = elf.section(WRAPPERS)?;
+    /// mold keeps the read-only records of code that is not position independent in a second section.
+    fn all_in(elf: Elf<'a>) -> impl Iterator<Item = Self> {
+        elf.sections().filter(|section| section.name == WRAPPERS).filter_map(move |section| Self::of(elf, section))
+    }
+
+    fn of(elf: Elf<'a>, section: Section<'a>) -> Option<Self> {
         let range = section.address()..section.address().checked_add(section.data.len() as u64)?;
         let tables = elf.relocations().filter(|&(to, _)| to == section.index || !elf.is_relocatable());
         let pointers = tables

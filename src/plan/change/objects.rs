@@ -3,7 +3,7 @@
 use super::{Arg, Change, Edit, Kind, under};
 use crate::base::Diagnostic;
 use crate::base::text::{base_name, os, show};
-use crate::cmdline::LdOption;
+use crate::cmdline::{Flavor, LdOption};
 use crate::formats::patch::Patch;
 use crate::formats::{Archive, Source};
 use crate::plan::{Artifact, Step};
@@ -31,8 +31,9 @@ impl<'a> Change<'a> {
         Self::insert(Kind::AddObject, link.line.args.len(), vec![Arg::Made(object)])
     }
 
-    /// Makes the link take `members`, in this order, just after `entry`.
-    pub(crate) fn take_members_after(link: &Resolution, entry: usize, members: &[Source<'a>]) -> Self {
+    /// Makes the link take `members`, in this order, just after `entry`, or before their first archive if that
+    /// comes earlier. So nothing that a later repair adds can pull them a second time.
+    pub(crate) fn take_members(link: &Resolution, entry: usize, members: &[Source<'a>]) -> Self {
         let of_one_archive = |members: &[Source<'a>]| -> Vec<Arg<'a>> {
             if members.len() < MANY_MEMBERS && !hides_by_archive(link, &members[0]) {
                 return members.iter().map(|&member| Arg::Made(Artifact::extracted(member))).collect();
@@ -41,7 +42,10 @@ impl<'a> Change<'a> {
         };
         let is_same_archive = |a: &Source, b: &Source| a.member.is_some() && a.file.is(b.file);
         let args = members.chunk_by(is_same_archive).flat_map(of_one_archive).collect();
-        Self::insert(Kind::PlaceLibrary, link.line.after(entry).0, args)
+        let files: foldhash::HashSet<_> = members.iter().map(|member| member.place().0).collect();
+        let first = link.inputs.files.iter().find(|input| input.entry < entry && files.contains(&*input.file.path));
+        let (at, _) = first.map_or_else(|| link.line.after(entry), |input| link.line.before(input.entry));
+        Self::insert(Kind::PlaceLibrary, at, args)
     }
 
     /// Links each copy in the place of its object or member, which comes with the index of its input.
@@ -97,7 +101,10 @@ impl<'a> Change<'a> {
 
 /// Whether `--exclude-libs` may hide the symbols of `source`, which it would not do for a loose object.
 fn hides_by_archive(link: &Resolution, source: &Source) -> bool {
-    source.member.is_some() && link.line.uses(&[LdOption::ExcludeLibs]).next().is_some()
+    // gold forgets which archive its plugin's code came from.
+    let is_forgotten =
+        || link.line.flavor == Flavor::Gold && link.line.options.plugin && source.elf().is_some_and(|elf| elf.is_lto());
+    source.member.is_some() && link.line.uses(&[LdOption::ExcludeLibs]).next().is_some() && !is_forgotten()
 }
 
 /// The arguments that link `copy` as `original` would be linked.

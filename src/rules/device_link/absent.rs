@@ -46,7 +46,7 @@ pub(super) fn supply<'a>(context: &Context<'a, '_>) -> Option<Repair<'a>> {
                     brief_list(&labels)
                 ),
                 json!({ "device_link": label, "members": labels }),
-                Change::take_members_after(link, entry, &sources),
+                Change::take_members(link, entry, &sources),
                 LastingFix::new(
                     "let CMake do the device link (CUDA_RESOLVE_DEVICE_SYMBOLS), and link each module once",
                     "make the device link depend on its modules, with alwayslink = True",

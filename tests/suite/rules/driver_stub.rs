@@ -39,6 +39,7 @@ fn old_driver(t: &Bench) {
         run.says("app will not run on the driver old/libcuda.so").says("cuCtxCreate_v3, which came with CUDA 11.4");
         assert_eq!(run_path(t, "app"), "");
         prints(t, 3);
+        t.loses_nothing("app", "gcc $FUSE_LD -Wl,--as-needed main.o cuda/lib/stubs/libcuda.so");
     }
 }
 

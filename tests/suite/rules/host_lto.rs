@@ -1,6 +1,6 @@
 //! The `host-lto` rule, with gcc's and LLVM's objects.
 
-use crate::harness::samples::mains;
+use crate::harness::samples::{DLINK, mains};
 use crate::harness::{Bench, Test, full_only, on_each_linker, tests};
 
 pub fn tests() -> Vec<Test> {
@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         whole_programs: "clang++-14 ld.lld full",
     ];
     all.extend(full_only(on_each_linker("host_lto", host_lto)));
+    all.extend(full_only(on_each_linker("members_are_exported_as_before", members_are_exported_as_before)));
     all.extend(on_each_linker("modules", modules).into_iter().map(|test| test.needs("clang++-14 full")));
     all
 }
@@ -32,6 +33,17 @@ fn host_lto(t: &Bench) {
     t.fails(link);
     t.ok(&format!("cudald {link}")).applies("host-lto");
     assert!(t.load("app").whole_program_kernels.contains("seven"));
+}
+
+/// The linkers differ in whether `--exclude-libs` hides the symbols of an `-flto` member.
+fn members_are_exported_as_before(t: &Bench) {
+    t.nvcc("seven", "-dc -arch=sm_80 -Xcompiler -flto,-ffat-lto-objects");
+    t.ok(&format!("gcc-ar rcs libseven.a seven.o; {DLINK} seven.o -o dlink.o"));
+    let link = "g++ $FUSE_LD -shared -flto -Wl,--exclude-libs,ALL,-u,run_seven libseven.a $CUDART";
+    t.ok(&format!("cudald {link} -o lib.so")).rewrite("device-link");
+    t.ok(&format!("{link} dlink.o -o by-hand.so"));
+    let exports = |file| t.ok(&format!("nm -D --defined-only {file}")).stdout.contains("run_seven");
+    assert_eq!(exports("lib.so"), exports("by-hand.so"));
 }
 
 /// gcc instruments an `-flto` object only when it is linked.

@@ -33,6 +33,7 @@ fn before_its_user(t: &Bench, runtime: &str, rule: Option<&str>) {
         None => leaves_alone(t, &program, "app"),
     }
     prints(t, 3);
+    t.loses_nothing("app", &format!("{GCC} {MOCK_DIRS} main.o user.o {runtime}"));
 
     let with_library = "gcc main.o libuser.so -Wl,-rpath,$PWD -o app";
     match rule {
@@ -43,6 +44,7 @@ fn before_its_user(t: &Bench, runtime: &str, rule: Option<&str>) {
         }
         None => leaves_alone(t, &library, "libuser.so"),
     }
+    t.loses_nothing("libuser.so", &format!("{GCC} {MOCK_DIRS} -shared user.o {runtime}"));
     t.ok(with_library);
     prints(t, 3);
 }

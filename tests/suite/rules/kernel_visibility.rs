@@ -26,6 +26,8 @@ fn local_stub(t: &Bench) {
         t.ok(&format!("cudald {link}")).applies("kernel-visibility").says("define.o").says("launch.o");
         assert!(t.load_whole("app").whole_program_code[FILL].contains("sm_80"));
     }
+    t.nvcc_text("define", TEMPLATE, &format!("{FLAGS} -static-global-template-stub=false"));
+    t.loses_nothing("app", "g++ $FUSE_LD main.o launch.o define.o $CUDART");
 }
 
 fn static_template_stays_local(t: &Bench) {

@@ -30,6 +30,10 @@ fn reversed_chain(t: &Bench) {
     let run = cures(t, &link, "cublasCreate");
     snapshot(t, "reversed_chain", run.applies("library-order"));
     prints(t, 1113);
+    t.loses_nothing(
+        "app",
+        "gcc $FUSE_LD -Lcuda/lib main.o -lcublas_static -lcublasLt_static -lculibos -lcudart_static",
+    );
 }
 
 /// cuBLAS and cublasLt call each other `depth` times.

@@ -1,7 +1,7 @@
 //! The `library-path` rule.
 
 use crate::harness::checks::{
-    cudald, cures, depends_on, leaves_alone, leaves_to_linker, mends, prints, run_path, snapshot, supplied,
+    MOCK_DIRS, cudald, cures, depends_on, leaves_alone, leaves_to_linker, mends, prints, run_path, snapshot, supplied,
     supplied_names,
 };
 use crate::harness::{Bench, Test, mock, on_each_linker, tests};
@@ -34,6 +34,7 @@ fn not_on_the_search_path(t: &Bench) {
     snapshot(t, "search_path", run.applies("library-path"));
     assert_eq!(run_path(t, "app"), "cuda/lib");
     prints(t, 1133);
+    t.loses_nothing("app", &format!("gcc $FUSE_LD main.o {MOCK_DIRS} -Lcuda/lib/stubs -lcublas -lcudart -lcuda"));
 }
 
 /// PyPI's toolkit has libcudart.so.13 and no libcudart.so.

@@ -1,6 +1,6 @@
 //! The `nvcc-arguments` rule.
 
-use crate::harness::samples::{NVCC, mains, toolkit_with, vendor};
+use crate::harness::samples::{NVCC, mains, sass, toolkit_with, vendor};
 use crate::harness::{Bench, Test, on_each_toolkit, tests};
 use serde_json::json;
 
@@ -70,6 +70,7 @@ fn omitted_architecture(t: &Bench) {
         let run = t.ok(&format!("cudald {NVCC} main.o {inputs} -o app"));
         assert_eq!(run.rewrite("nvcc-arguments")["architectures"], json!(["sm_80", "sm_90"]));
         t.load("app").expect("answer", "sm_80 sm_90");
+        t.loses_nothing("app", &format!("{NVCC} {} main.o {inputs}", sass("80 90")));
         t.ok(&format!("cudald {NVCC} -dlink main.o {inputs}")).applies("nvcc-arguments");
         t.leaves_alone("g++ main.o a_dlink.o libvendor.a $CUDART -o app", "app");
         t.load("app").expect("answer", "sm_80 sm_90");

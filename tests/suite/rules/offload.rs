@@ -70,6 +70,10 @@ fn from_an_archive(t: &Bench) {
     run.applies("offload device-link").says("(libk.a(answer.o), libk.a(twice.o)) for sm_80").does_not_say("unused");
     assert_eq!(run.rewrite("offload")["device_only"][0], "libk.a(twice.o)");
     assert_eq!(t.load("app").expect("answer", "sm_80").kernels.len(), 1);
+    t.ok(CUDA_PATH);
+    let by_clang = "clang++-22 --cuda-path=cuda -Wno-unknown-cuda-version --offload-link $FUSE_LD";
+    t.loses_nothing("app", &format!("{by_clang} main.o answer.o twice.o $CUDART -Wl,--as-needed"));
+    t.ok("rm -r cuda");
     t.ok(&format!("cudald check app; mv app first; CUDALD_CACHE_DIR=$PWD/empty cudald {link}; cmp first app"));
 }
 

@@ -20,7 +20,7 @@ fn two_libraries_share_a_module(t: &Bench) {
         t.load("app").expect("parent parent_seven", "sm_80");
         t.ok("cudald check app");
     };
-    mended(&format!("cudald {link}"));
+    mended(&format!("cudald {link}; cp app mended"));
     mended(
         "cudald g++ $FUSE_LD -shared both.o -L. -lparent -lseven -Wl,-rpath,$PWD -o libboth.so
         cudald g++ $FUSE_LD ./libboth.so -o app",
@@ -33,6 +33,7 @@ fn two_libraries_share_a_module(t: &Bench) {
     t.ok(&format!("{DLINK} -Xcompiler=-fvisibility=hidden seven.o -o hidden.o"));
     for fix in ["hidden.o", "seven-dlink.o -Wl,-Bsymbolic-functions"] {
         t.ok(&library.replace("seven.o", &format!("{fix} seven.o")));
+        t.loses_nothing("mended", link.trim_end_matches(" -o app"));
         t.leaves_alone(link, "app");
         t.load("app").expect("parent parent_seven", "sm_80");
     }

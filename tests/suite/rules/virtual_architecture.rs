@@ -49,6 +49,7 @@ fn separate_device_links_cure_it(t: &Bench) {
     let objects = "both.o answer.o twice.o seven.o";
     t.ok(&format!("nvcc -dlink -arch=sm_120 {objects} -o dlink.o; g++ {objects} dlink.o $CUDART -o app"));
     assert_eq!(virtual_architecture(t, "seven"), "sm_86");
+    t.ok("nvcc -dlink -arch=sm_120 answer.o twice.o -o one.o; nvcc -dlink -arch=sm_120 seven.o -o two.o");
     for (link, rule) in
         [("g++", "device-link"), ("g++ dlink.o", "virtual-architecture"), ("nvcc -arch=sm_120", "virtual-architecture")]
     {
@@ -56,6 +57,8 @@ fn separate_device_links_cure_it(t: &Bench) {
         t.ok(&format!("cudald {link} {objects} {runtime} -o app")).applies(rule).does_not_say("note");
         assert_eq!(virtual_architecture(t, "seven"), "sm_120");
         assert!(t.load("app").has("answer", "sm_120"));
+        let by_hand = if runtime.is_empty() { link } else { "g++ one.o two.o" };
+        t.loses_nothing("app", &format!("{by_hand} {objects} {runtime}"));
     }
 }
 

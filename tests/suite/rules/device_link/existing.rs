@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Test> {
         ("prebuilt_library", prebuilt_library),
         ("program_and_library_share_a_module", program_and_library_share_a_module),
         ("library_has_a_copy_of_a_member", library_has_a_copy_of_a_member),
+        ("beside_read_only_records", beside_read_only_records),
         ("not_position_independent", not_position_independent),
     ] {
         all.extend(on_each_linker(name, body));
@@ -87,6 +88,11 @@ fn stands_after_its_archive(t: &Bench) {
         t.leaves_alone(link, "app");
     }
     t.load("app").expect("answer", "sm_80");
+
+    // It has to be replaced as well.
+    t.ok(&format!("mv dlink.o sound.o; nvcc -dlink -arch=sm_75 answer.o twice.o -o dlink.o; cudald {link}"));
+    t.load("app").expect("answer", "sm_80");
+    t.loses_nothing("app", "g++ $FUSE_LD main.o sound.o libvendor.a $CUDART");
 }
 
 fn made_for_another_architecture(t: &Bench) {
@@ -157,6 +163,18 @@ fn whole_program_code_hides_no_fault(t: &Bench) {
         replace(t, &link, "was made for sm_75");
         t.load("app").expect("answer", "sm_80");
     }
+}
+
+/// The records of such modules are read-only, and those of the device link are not.
+fn beside_read_only_records(t: &Bench) {
+    t.nvcc("answer twice", "-dc -arch=sm_80 -Xcompiler -fno-pic");
+    mains(t);
+    t.ok("nvcc -dlink -arch=sm_75 -Xcompiler -fPIC answer.o twice.o -o dlink.o");
+    let link = "g++ $FUSE_LD -no-pie -Wl,--gc-sections main.o answer.o twice.o dlink.o $CUDART";
+    t.ok(&format!("{link} -o app"));
+    t.fails("cudald check app").says("is for an architecture that its modules lack");
+    replace(t, link, "was made for sm_75");
+    t.load("app").expect("answer", "sm_80");
 }
 
 fn not_position_independent(t: &Bench) {

@@ -48,6 +48,7 @@ fn no_library_named(t: &Bench) {
     let run = cures(t, "gcc $FUSE_LD main.o -o app", "cublasCreate");
     assert_eq!(supplied_names(t, &run), "libcublas.so libcublasLt.so.12 libcudart.so");
     assert!(!rewritten(t, &run).contains("-Lcuda"));
+    t.loses_nothing("app", &format!("gcc $FUSE_LD main.o {MOCK_DIRS} -lcublas -l:libcublasLt.so.12 -lcudart"));
     assert_eq!(run_path(t, "app"), "cuda/lib");
     prints(t, 1225);
 }
