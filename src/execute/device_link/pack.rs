@@ -107,7 +107,7 @@ pub(super) fn entry(site: &Site, target: Arch, cubin: &Path, file: File) -> Resu
         && (1..=LARGEST_PLAIN).contains(&code.len())
         && code.len().is_multiple_of(8)
     {
-        return Ok(Entry { start: fatbin::cubin_header(target, code, false).into(), plain: Some(file) });
+        return Ok(Entry { start: fatbin::cubin_header(target, code, false), plain: Some(file) });
     }
     let mut packed = create(site, &command, &cubin.with_extension("fatbin"))?;
     let size = packed.len().checked_sub(HEADER_SIZE).context("fatbinary wrote no fatbin")?;
