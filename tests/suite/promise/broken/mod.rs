@@ -128,6 +128,10 @@ fn is_expected(case: &Case, loss: &Loss) -> bool {
         Trait::Kernels if loss.what.starts_with("the sm_90 code") => shares_a_link && case.has("single-for-80"),
         Trait::Kernels => case.has("CUDALD_ARCH") || shares_a_link && case.has("single-for-90 callee-for-90"),
         Trait::Modules => case.has("CUDALD_ARCH CUDALD_REMOVE"),
+        // cudald adds the shared form, and only the static one may need the C library.
+        Trait::Libraries if loss.what.contains("libc.so") => {
+            lacks_library && case.has("static-libraries") && case.has("-Wl,--as-needed")
+        }
         Trait::Libraries => is_of_cuda && lacks_library,
         Trait::LibraryOrder => is_of_cuda && (lacks_library || case.has("libraries-first")),
         // A shared library's first run path is an RPATH, since a RUNPATH would hide its program's.
