@@ -15,30 +15,29 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn installed_crate_needs_no_sources(t: &Bench) {
-    // The build is unoptimised and its dependencies are kept from run to run, to save time.
+    // The builds are unoptimised and kept from run to run, to save time. The repository has only the crate's
+    // files, and the examples with their further programs.
     t.ok(&format!(
         "{}
-        export CARGO_TARGET_DIR='{}/install' CARGO_INSTALL_ROOT=$PWD/prefix CARGO_INCREMENTAL=0
+        export CARGO_TARGET_DIR='{}/install' CARGO_INSTALL_ROOT=$PWD/from-path CARGO_INCREMENTAL=0
         export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off
-        mkdir checkout crate
-        cp -R $PROJECT/{{Cargo.*,LICENSE-*,src,shims,docs,tests}} checkout
-        cp -R $PROJECT/{{README.md,benches}} checkout || touch checkout/README.md
+        (cd $PROJECT; {})
+        mkdir checkout cudald-under-test
+        cp -R $PROJECT/{{Cargo.*,LICENSE-*,README.md,src,shims,docs,tests}} checkout
         (cd checkout; cargo package --no-verify)
-        tar xf $CARGO_TARGET_DIR/package/cudald-{}.crate -C crate --strip-components=1 --touch
-        (cd crate; {})
-        cp -R $PROJECT/examples checkout
-        (cd checkout; git init -q; git add .; git -c user.name=test -c user.email=test@invalid commit -qm all)
-        mv checkout cudald-under-test
-        (export URL=file://$PWD/cudald-under-test CARGO_INSTALL_ROOT=$PWD/from-git CARGO_NET_OFFLINE=false; {})
-        rm -rf cudald-under-test crate $CARGO_HOME/git/*/cudald-under-test-*",
+        tar xf $CARGO_TARGET_DIR/package/cudald-{}.crate -C cudald-under-test --strip-components=1 --touch
+        cp -R $PROJECT/examples cudald-under-test
+        (cd cudald-under-test; git init -q; git add .; git -c user.name=test -c user.email=test@invalid commit -qm all)
+        (export URL=file://$PWD/cudald-under-test CARGO_INSTALL_ROOT=$PWD/prefix CARGO_NET_OFFLINE=false; {})
+        rm -rf cudald-under-test checkout $CARGO_HOME/git/*/cudald-under-test-*",
         with_cargo(),
         env!("CARGO_TARGET_TMPDIR"),
-        env!("CARGO_PKG_VERSION"),
         snippet("install"),
+        env!("CARGO_PKG_VERSION"),
         snippet("install-git"),
     ));
     vendor(t);
-    for prefix in ["prefix", "from-git"] {
+    for prefix in ["from-path", "prefix"] {
         t.ok(&format!("{prefix}/bin/cudald g++ main.o libvendor.a -o app")).says("cudald: device-link: ");
         t.load("app").expect("answer", "sm_80");
     }

@@ -44,18 +44,20 @@ fn rules_can_be_turned_off(t: &Bench) {
 fn mistakes_are_reported_where_there_is_cuda(t: &Bench) {
     vendor(t);
     t.host("plain.c", "int main(void) {}");
-    for (setting, advice) in [
+    let mistakes = [
         ("CUDALD_DISABLE=devicelink", "device-link"),
         ("CUDALD_LTO=thinn", "thin?"),
         ("CUDALD_ENGINE=nvc", "nvcc?"),
         ("CUDALD_CACHE_SIZE=2GiBs", "2G"),
-    ] {
+    ];
+    let doctor = t.sh(&format!("{} cudald doctor", mistakes.map(|(setting, _)| setting).join(" ")));
+    for (setting, advice) in mistakes {
         let name = setting.split('=').next().unwrap();
+        doctor.says(name).says(advice);
         for link in ["g++ main.o libvendor.a $CUDART -o app", "nvcc -arch=sm_80 -dlink answer.o twice.o -o dlink.o"] {
             let run = t.ok(&format!("{setting} cudald {link}"));
             run.says(advice).check(run.stderr.matches(name).count() == 1, "it should be said once");
         }
-        t.sh(&format!("{setting} cudald doctor")).says(name).says(advice);
         t.ok(&format!("{setting} cudald gcc plain.o -o plain")).does_not_say("cudald");
     }
     // This one chooses the output's device code, so the default is no substitute.

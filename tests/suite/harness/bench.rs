@@ -7,6 +7,7 @@ use serde_json::Value;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
@@ -88,9 +89,14 @@ impl Bench {
         let inherited = std::env::var_os("PATH").unwrap();
         let path =
             [self.beside("bin"), self.cuda.root.join("bin")].into_iter().chain(std::env::split_paths(&inherited));
-        let mut command = Command::new(program.into());
+        let (path, program) = (std::env::join_paths(path).unwrap(), program.into());
+        // To search another PATH than its own, Rust would fork this large process.
+        let mut command =
+            Command::new(which::which_in(&program, Some(&path), self.path("")).unwrap_or(program.clone().into()));
+        command.arg0(program);
         command.current_dir(self.path("")).stdin(Stdio::null()).env_clear();
-        command.env("PATH", std::env::join_paths(path).unwrap()).env("LC_ALL", "C");
+        command.env("PATH", path).env("LC_ALL", "C");
+        command.env("CPLUS_INCLUDE_PATH", project_dir().join("tests/suite/harness/include"));
         command.env("HOME", self.beside("home")).env("TMPDIR", self.beside("tmp"));
         command.env("CUDALD_LOG", self.beside("log"));
         command.env("CUDA", &self.cuda.root).env("CUDA_LIB", &self.cuda.lib).env("CUDA_INCLUDE", &self.cuda.include);
