@@ -75,7 +75,7 @@ fn leaves_sound_links_alone() {
 
 #[test]
 fn supplies_members_that_stand_before_their_device_link() {
-    assert_eq!(machine().repaired(RULE.repair, "main.o libv.a dlink.o").unwrap(), "main.o libv.a dlink.o <artifact>");
+    assert_eq!(machine().repaired(RULE.repair, "main.o libv.a dlink.o").unwrap(), "main.o <artifact> libv.a dlink.o");
 }
 
 #[test]
