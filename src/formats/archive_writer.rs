@@ -25,8 +25,7 @@ pub(crate) fn write<'a>(
     definitions: &[(&[u8], u64)],
     contents: impl Fn(Source<'a>) -> io::Result<Pieces<'a>>,
 ) -> io::Result<()> {
-    let old_offset = |source: &Source| source.member_offset();
-    let mut places: HashMap<u64, u64> = members.iter().map(|source| (old_offset(source), 0)).collect();
+    let mut places: HashMap<u64, u64> = members.iter().map(|source| (source.member_offset(), 0)).collect();
     let definitions: Vec<_> = definitions.iter().filter(|(_, offset)| places.contains_key(offset)).collect();
     // The 64-bit form of the index, which every linker reads and no size outgrows.
     let index = |places: &HashMap<u64, u64>| {
@@ -42,7 +41,7 @@ pub(crate) fn write<'a>(
         MAGIC.len() as u64 + put(out, "/SYM64/", &index(&places))? + put(out, "//", &vec![names.concat().into()])?;
     let mut name_offset = 0;
     for (source, name) in members.iter().zip(&names) {
-        places.insert(old_offset(source), end);
+        places.insert(source.member_offset(), end);
         end += put(out, &format!("/{name_offset}"), &contents(*source)?)?;
         name_offset += name.len();
     }

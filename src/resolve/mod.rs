@@ -24,7 +24,7 @@ use crate::base::limits::LimitExceeded;
 use crate::base::text::split_dirs;
 use crate::cmdline::Flavor;
 use crate::cmdline::LinkLine;
-use crate::formats::{Contents, Source, Store};
+use crate::formats::{Contents, Elf, Source, Store};
 use crate::host::Target;
 use foldhash::{HashMap, HashSet};
 use std::cell::OnceCell;
@@ -130,6 +130,11 @@ impl<'a> Resolution<'a> {
             }
             _ => None,
         })
+    }
+
+    /// Whether the link itself compiles `elf`. Without gcc's plugin, a linker takes the machine code of a fat object.
+    pub(crate) fn compiles(&self, elf: Elf) -> bool {
+        elf.is_bitcode() || self.line.options.plugin && elf.is_gcc_lto()
     }
 
     /// What is known of a symbol.

@@ -54,13 +54,13 @@ pub(super) fn link(
     if !is_early {
         return Ok((with_full_listing(site, &modules, is_stub_ours)?, messages));
     }
-    let entries = Vec::from_iter(runs.iter().filter(|_| packs_apart).flat_map(|run| run.entry.pieces()));
-    let start = if packs_apart {
-        fatbin::header(entries.iter().map(|piece| piece.len()).sum())
+    let (start, entries) = if packs_apart {
+        let entries = Vec::from_iter(runs.iter().flat_map(|run| run.entry.pieces()));
+        (fatbin::header(entries.iter().map(|piece| piece.len()).sum()), entries)
     } else {
         let mut command = site.commands.fatbinary.clone();
         command.retain(|word| !super::site::starts_with(word, pack::LISTING));
-        pack::create(site, &command, &site.own_file("linked.fatbin"))?
+        (pack::create(site, &command, &site.own_file("linked.fatbin"))?, Vec::new())
     };
     let pieces = [&[&start[..]], &entries[..]].concat();
     let compiled = match early_stub.into_inner() {

@@ -45,11 +45,10 @@ pub(super) fn files(text: &[u8], messages: &[u8], cwd: &Path) -> Option<Vec<Path
     let left_out = lines(messages).filter(|line| !line.starts_with(b" ")).filter_map(quoted).map(path);
     // A name in quotes is sought beside the file that includes it, and one from the line in the working directory.
     let beside = headers.iter().filter_map(|name| path(name).parent()).chain([Path::new("")]);
-    let searched: BTreeSet<_> = listed.iter().copied().chain(left_out).collect();
 
     let mut files: BTreeSet<_> = headers.iter().map(|name| path(name).to_owned()).collect();
     let names = headers.iter().flat_map(|name| listed.iter().filter_map(|dir| path(name).strip_prefix(dir).ok()));
-    let dirs: BTreeSet<_> = searched.into_iter().chain(beside).collect();
+    let dirs: BTreeSet<_> = listed.iter().copied().chain(left_out).chain(beside).collect();
     for name in names.collect::<BTreeSet<_>>() {
         files.extend(dirs.iter().map(|dir| dir.join(name)));
     }

@@ -102,8 +102,7 @@ impl<'a> Change<'a> {
 /// Whether `--exclude-libs` may hide the symbols of `source`, which it would not do for a loose object.
 fn hides_by_archive(link: &Resolution, source: &Source) -> bool {
     // gold forgets which archive its plugin's code came from.
-    let is_forgotten =
-        || link.line.flavor == Flavor::Gold && link.line.options.plugin && source.elf().is_some_and(|elf| elf.is_lto());
+    let is_forgotten = || link.line.flavor == Flavor::Gold && source.elf().is_some_and(|elf| link.compiles(elf));
     source.member.is_some() && link.line.uses(&[LdOption::ExcludeLibs]).next().is_some() && !is_forgotten()
 }
 

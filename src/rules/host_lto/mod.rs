@@ -20,8 +20,7 @@ fn repair<'a>(context: &Context<'a, '_>) -> Proposal<'a> {
     let link = context.link;
     let is_nvccs = |name: &[u8]| name == b"__cudaRegisterFatBinary" || is_registration_symbol(name);
     let objects = link.objects().map(|(_, file)| file);
-    let files: Vec<_> =
-        objects.filter(|file| is_compiled_late(link, file.elf) && mentions(file.elf, is_nvccs)).collect();
+    let files: Vec<_> = objects.filter(|file| link.compiles(file.elf) && mentions(file.elf, is_nvccs)).collect();
     let premises =
         [hide_a_module(link, &files).then(|| context.unregistered()), clash(&files), missed_by_lld(link, &files)];
     match premises.into_iter().flatten().find_map(|premise| context.unless_refuted(premise)) {
@@ -57,11 +56,6 @@ fn compile_early<'a>(context: &Context<'a, '_>, sources: Vec<(usize, Source<'a>)
     )))
 }
 
-/// Whether the link itself compiles it. Without gcc's plugin, a linker takes the machine code of a fat object.
-fn is_compiled_late(link: &Resolution, elf: Elf) -> bool {
-    elf.is_bitcode() || link.line.options.plugin && elf.is_gcc_lto()
-}
-
 fn mentions(elf: Elf, test: fn(&[u8]) -> bool) -> bool {
     elf.symbols().any(|symbol| test(symbol.name))
 }
@@ -95,7 +89,7 @@ fn wanted_by_device_code<'a>(context: &Context<'a, '_>) -> Vec<(usize, Source<'a
     let link = context.link;
     let missed = context.failures.iter().flat_map(|failure| &failure.undefined).map(|(symbol, _)| symbol.as_slice());
     let mut missed: foldhash::HashSet<_> = missed.filter(|symbol| link.definer(symbol).is_none()).collect();
-    let is_module = |elf: Elf| is_compiled_late(link, elf) && mentions(elf, is_registration_symbol);
+    let is_module = |elf: Elf| link.compiles(elf) && mentions(elf, is_registration_symbol);
     let mut members = Vec::new();
     for (index, input) in link.inputs.files.iter().enumerate() {
         if missed.is_empty() {
