@@ -48,7 +48,7 @@ pub(super) fn run(step: &Step, dir: &Path) -> Result<()> {
 }
 
 pub(super) fn make_dir(dir: &Path) -> Result<()> {
-    fs::create_dir_all(dir).with_context(|| format!("cannot make {}", show(dir)))
+    process::make_dirs(dir).with_context(|| format!("cannot make {}", show(dir)))
 }
 
 fn symlink(target: &Path, link: &Path) -> Result<()> {

@@ -36,6 +36,12 @@ impl Drop for Temporary {
     }
 }
 
+/// Makes `dir` and its parents. After a signal's clean-up this never returns, so it cannot bring a [`Temporary`] back.
+pub(crate) fn make_dirs(dir: &Path) -> io::Result<()> {
+    let _registry = registry();
+    std::fs::create_dir_all(dir)
+}
+
 fn line_of(command: &Command) -> String {
     std::iter::once(command.get_program()).chain(command.get_args()).map(quote).collect::<Vec<_>>().join(" ")
 }

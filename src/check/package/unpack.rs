@@ -5,6 +5,7 @@ use crate::base::text::{base_name, path, show, size};
 use crate::check::home::Requirement;
 use crate::formats::File;
 use crate::host::jobs::Workers;
+use crate::host::process::make_dirs;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
 use std::io::{self, Cursor, Read};
@@ -114,7 +115,7 @@ fn write(dir: &Path, name: &Path, contents: &mut impl Read, length: u64) -> Resu
         if !is_checked(&head) {
             return Ok(None);
         }
-        fs::create_dir_all(place.with_file_name(""))?;
+        make_dirs(&place.with_file_name(""))?;
         let mut output = fs::File::create_new(&place)?;
         let written = io::copy(&mut head.chain(&mut *contents).take(length.saturating_add(1)), &mut output)?;
         ensure!(written == length, "its size is not the stated one");
@@ -172,7 +173,7 @@ fn from_tar(stream: impl Read, dir: &Path, limit: u64) -> Result<Unpacked> {
                 (EntryType::Regular | EntryType::Continuous, _) => unpacked.add(write(dir, &name, &mut entry, length)?),
                 (EntryType::Symlink, Some(target)) => links.push((name, target)),
                 (EntryType::Link, Some(target)) if place(dir, &target)?.is_file() => {
-                    fs::create_dir_all(location.with_file_name(""))?;
+                    make_dirs(&location.with_file_name(""))?;
                     fs::hard_link(dir.join(target), location)?;
                 }
                 _ => {}
@@ -199,6 +200,6 @@ fn link(dir: &Path, name: &Path, target: &Path) -> Result<()> {
         && !name.ancestors().skip(1).any(|above| dir.join(above).components().as_path().is_symlink());
     ensure!(is_safe, "it has the unsafe link {} -> {}", show(name), show(target));
     let place = dir.join(name);
-    let made = fs::create_dir_all(place.with_file_name("")).and_then(|()| std::os::unix::fs::symlink(target, place));
+    let made = make_dirs(&place.with_file_name("")).and_then(|()| std::os::unix::fs::symlink(target, place));
     made.with_context(|| format!("cannot unpack {}", show(name)))
 }

@@ -4,6 +4,7 @@ pub(crate) mod cargo;
 mod prune;
 pub(crate) mod routing;
 
+use super::process::make_dirs;
 use super::scratch::{Scratch, private_dir, user_id};
 use crate::base::settings::{Settings, variable};
 use crate::base::text::{base_name, show};
@@ -81,7 +82,7 @@ pub(crate) fn write_file(dir: &Path, name: &str, text: &str) -> Result<PathBuf> 
 /// Makes `dir/name` if need be.
 pub(crate) fn subdir(dir: &Path, name: &str) -> Result<PathBuf> {
     let dir = dir.join(name);
-    fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", show(&dir)))?;
+    make_dirs(&dir).with_context(|| format!("cannot make {}", show(&dir)))?;
     Ok(dir)
 }
 

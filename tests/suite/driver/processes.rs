@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         ignored_child_signal,
         signal_during_each_step: "pip-13.0 full",
         signal_at_any_moment: "full",
+        signal_while_directories_are_made: "strace",
     ]
 }
 
@@ -89,7 +90,7 @@ fn recovers(t: &Bench, signal: i32) {
     if signal == libc::SIGKILL {
         t.ok("rm -rf $TMPDIR/*");
     } else {
-        t.ok("[ -z \"$(ls $TMPDIR; find $HOME -name 'unfinished*')\" ]");
+        assert_eq!(t.ok("find $TMPDIR -mindepth 1").stdout, "", "left by signal {signal}");
     }
     let had_entry = t.sh("ls $HOME/.cache/cudald/*/*.o").code == Some(0);
     let run = t.ok(&format!("({LINK}); cmp lib.so good.so; cudald cache clear"));
@@ -134,5 +135,20 @@ fn signal_at_any_moment(t: &Bench) {
             assert_eq!(signal, libc::SIGKILL, "a child outlived signal {signal}");
         }
         recovers(t, signal);
+    }
+}
+
+/// strace gives the main thread time to go on between the clean-up and the end of the process.
+fn signal_while_directories_are_made(t: &Bench) {
+    vendor(t);
+    t.ok("mkdir vendor; gcc -shared answer.o -o vendor/lib.so; python3 -m zipfile -c vendor-1-py3-none-any.whl vendor");
+    let link = "ld -shared answer.o twice.o $CUDA_LIB/libcudart.so.1?";
+    for (command, depth) in [(link, 1), ("check vendor-1-py3-none-any.whl", 2)] {
+        t.sh(&format!(
+            "strace -D -f -b execve -o /dev/null -e 'inject=?mkdir,mkdirat:delay_enter=100ms:delay_exit=100ms' \
+                 -e inject=tgkill:delay_enter=1500ms cudald {command} &
+             while [ -z \"$(find $TMPDIR -mindepth {depth})\" ] && kill -0 $!; do sleep 0.01; done; kill $!; wait"
+        ));
+        assert_eq!(t.ok("find $TMPDIR -mindepth 1").stdout, "", "left by {command}");
     }
 }
