@@ -3,6 +3,7 @@
 use crate::base::text::{os, show};
 use crate::device::objects;
 use crate::formats::archive_writer;
+use crate::formats::patch::Patch;
 use crate::host::process;
 use crate::plan::Step;
 use anyhow::{Context, Result, bail, ensure};
@@ -31,8 +32,7 @@ pub(super) fn run(step: &Step, dir: &Path) -> Result<()> {
         Step::ExtractModule { module, to } => write(&dir.join(to), &objects::for_module(module)?),
         Step::Patch { file, patches, to } => {
             write(&dir.join(to), file.data())?;
-            let copy = fs::OpenOptions::new().write(true).open(dir.join(to))?;
-            Ok(patches.iter().try_for_each(|(offset, bytes)| copy.write_all_at(bytes, *offset as u64))?)
+            patch(&dir.join(to), patches)
         }
         Step::Run { purpose, command: words } => {
             let (program, args) = words.split_first().context("empty command")?;
@@ -58,4 +58,10 @@ fn symlink(target: &Path, link: &Path) -> Result<()> {
 
 pub(super) fn write(path: &Path, data: &[u8]) -> Result<()> {
     fs::write(path, data).with_context(|| format!("cannot write {}", show(path)))
+}
+
+pub(super) fn patch(path: &Path, patches: &[Patch]) -> Result<()> {
+    let file = fs::OpenOptions::new().write(true).open(path);
+    file.and_then(|file| patches.iter().try_for_each(|(offset, bytes)| file.write_all_at(bytes, *offset as u64)))
+        .with_context(|| format!("cannot write {}", show(path)))
 }

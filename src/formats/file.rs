@@ -3,7 +3,7 @@
 use super::bitcode::Bitcode;
 use super::{Archive, Elf, Source};
 use crate::base::text::show;
-use elsa::{FrozenMap, FrozenVec};
+use elsa::sync::{FrozenMap, FrozenVec};
 use memmap2::{Mmap, MmapOptions};
 use std::fs;
 use std::io::{self, Read};
@@ -34,7 +34,7 @@ pub struct File {
     /// What messages call a file that cudald makes, whose path means nothing to the user.
     origin: Option<PathBuf>,
     /// The ELF outlines for its bitcode, by the offset of the member.
-    outlines: elsa::sync::FrozenMap<u64, Vec<u8>>,
+    outlines: FrozenMap<u64, Vec<u8>>,
 }
 
 /// What a file holds.

@@ -121,14 +121,9 @@ pub(crate) fn with_names(elf: Elf, renamed: Vec<(&[u8], Vec<u8>)>, aliases: Vec<
     Some(copy)
 }
 
-/// An assembler's object with about `size` new bytes, which `append` writes, in the section `name`. All that
-/// follows moves as the assembler would have placed it. `None` if the object lacks the section, or has another layout.
-pub(crate) fn with_section<E>(
-    elf: Elf,
-    name: &[u8],
-    size: usize,
-    append: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
-) -> Option<Result<Vec<u8>, E>> {
+/// An assembler's object with `contents` in the section `name`. All that follows moves as the assembler
+/// would have placed it. `None` if the object lacks the section, or has another layout.
+pub(crate) fn with_section<'a>(elf: Elf<'a>, name: &[u8], contents: Pieces<'a>) -> Option<Pieces<'a>> {
     let mut table = elf.section_headers().to_vec();
     let mut sections: Vec<_> = elf.sections().collect();
     sections.sort_by_key(|section| (section.offset(), section.index));
@@ -138,41 +133,26 @@ pub(crate) fn with_section<E>(
     let aligns_fully = sections.iter().all(|section| section.offset().is_multiple_of(alignment(section)));
     let most_alignment = if aligns_fully { usize::MAX } else { TABLE_ALIGNMENT };
 
-    let start = sections[place].offset();
-    let mut object = Vec::with_capacity(elf.data.len() + size + SLACK);
-    object.extend(elf.data.get(..elf.header().e_shoff.get(LE) as usize)?.get(..start)?);
-    prefer_huge_pages(object.spare_capacity_mut());
-    Some(append(&mut object).map(|()| {
-        table[sections[place].index].sh_size = U64::new(LE, (object.len() - start) as u64);
-        for section in &sections[place + 1..] {
-            let offset = pad(&mut object, alignment(section).min(most_alignment));
-            table[section.index].sh_offset = U64::new(LE, offset as u64);
-            object.extend_from_slice(section.data);
-        }
-        let table_start = pad(&mut object, TABLE_ALIGNMENT) as u64;
-        object.extend(pod::bytes_of_slice::<SectionHeader64<LE>>(&table));
-        apply(&mut object, [field(elf, &elf.header().e_shoff, table_start)]);
-        object
-    }))
+    let (start, size) = (sections[place].offset(), length_of(&contents));
+    let mut head = elf.data.get(..elf.header().e_shoff.get(LE) as usize)?.get(..start)?.to_vec();
+    table[sections[place].index].sh_size = U64::new(LE, size as u64);
+    let mut tail = Vec::new();
+    let mut append = |data: &[u8], alignment: usize| {
+        let offset = (start + size + tail.len()).next_multiple_of(alignment);
+        tail.resize(offset - start - size, 0);
+        tail.extend_from_slice(data);
+        offset as u64
+    };
+    for section in &sections[place + 1..] {
+        table[section.index].sh_offset = U64::new(LE, append(section.data, alignment(section).min(most_alignment)));
+    }
+    let table_start = append(pod::bytes_of_slice::<SectionHeader64<LE>>(&table), TABLE_ALIGNMENT);
+    apply(&mut head, [field(elf, &elf.header().e_shoff, table_start)]);
+    Some([vec![head.into()], contents, vec![tail.into()]].concat())
 }
-
-/// Room for padding, which also lets `read_to_end` find the end of a file without growing the buffer.
-const SLACK: usize = 4096;
 
 /// Pads `data` with zeros to a multiple of `alignment`, and returns its new length.
 pub(crate) fn pad(data: &mut Vec<u8>, alignment: usize) -> usize {
     data.resize(data.len().next_multiple_of(alignment), 0);
     data.len()
-}
-
-/// Filling a large buffer page by page takes longer than reading its contents does.
-fn prefer_huge_pages(buffer: &mut [std::mem::MaybeUninit<u8>]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let skip = buffer.as_ptr().align_offset(HUGE_PAGE);
-    if let Some(aligned) = buffer.get_mut(skip..) {
-        // SAFETY: the range lies within the buffer, and this advice changes no contents.
-        unsafe {
-            libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE)
-        };
-    }
 }

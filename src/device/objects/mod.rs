@@ -70,12 +70,10 @@ pub(crate) fn for_module(module: &Module) -> Result<Vec<u8>> {
 }
 
 /// Hides the registration function of every module but those in `exported`.
-pub(crate) fn hide_all_but(object: &mut [u8], exported: &[&[u8]]) {
+pub(crate) fn hide_all_but(object: Elf, exported: &[&[u8]]) -> Vec<patch::Patch> {
     let exported: foldhash::HashSet<_> = exported.iter().copied().collect();
     let to_hide = |name: &[u8]| name.strip_prefix(REGISTER_PREFIX).is_some_and(|id| !exported.contains(id));
-    let hide = |elf| patch::symbols(elf, |symbol| to_hide(symbol.name), |entry| entry.st_other = elf::STV_HIDDEN);
-    let patches = Elf::parse(object).map(hide).unwrap_or_default();
-    patch::apply(object, patches);
+    patch::symbols(object, |symbol| to_hide(symbol.name), |entry| entry.st_other = elf::STV_HIDDEN)
 }
 
 /// An object with the host symbols of a device link that heeds `claims`, for these modules, each hidden or not.

@@ -42,9 +42,9 @@ impl Query<'_> {
 }
 
 impl Cache {
-    /// Whether `query` has ever been answered, although that answer may no longer hold.
+    /// Whether `query` has been asked before, although the answer may no longer hold.
     pub(crate) fn has_answered(&self, query: &Query) -> bool {
-        self.hold(&query.key).is_some_and(|mut hold| hold.read::<3>().is_some())
+        self.path_of(&query.key).exists()
     }
 
     /// The stored answer to `query` if it still holds, or else that of `ask`.

@@ -20,9 +20,9 @@ use crate::formats;
 use crate::host::scratch::{private_dir, user_id};
 use anyhow::{Context, Result};
 use blake3::Hash;
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use twox_hash::XxHash3_128;
@@ -33,6 +33,8 @@ const INTERMEDIATES: &str = "intermediates-1";
 const COUNTERS: &str = "counters";
 /// Eviction counts an intermediate result as at least this large, which bounds the files that it must list.
 const LEAST_CHARGE: u64 = 128_000;
+/// The mode of every file.
+const PRIVATE: u32 = 0o600;
 
 /// An open cache.
 pub(crate) struct Cache {
@@ -93,20 +95,23 @@ impl Entry<'_> {
         (checksum(object.data()) == *sum).then_some((object, note))
     }
 
-    /// Stores `object` and returns its path, unless it does not fit or cannot be written.
-    pub(crate) fn write(&mut self, object: &[u8], note: &[u8]) -> Option<&Path> {
+    /// Stores `object`, unless it does not fit. If it can, the cache shares the file, which nobody may write to any more.
+    pub(crate) fn write(&mut self, object: &formats::File, note: &[u8]) {
         // A link may hold the old file under a second name, so it is never overwritten.
         let _ = fs::remove_file(&self.path);
         let _ = self.record.clear();
-        let room = self.cache.limit.checked_sub(object.len() as u64);
+        let room = self.cache.limit.checked_sub(object.data().len() as u64);
         self.cache.shrink_to(room.unwrap_or(self.cache.limit));
-        room?;
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&self.path);
-        if file.and_then(|mut file| file.write_all(object)).is_ok() && self.record.write(&[&checksum(object), note]) {
-            return Some(&self.path);
+        let share = || {
+            fs::set_permissions(&object.path, Permissions::from_mode(PRIVATE))?;
+            fs::hard_link(&object.path, &self.path)
+        };
+        let copy =
+            |_| File::options().write(true).create_new(true).mode(PRIVATE).open(&self.path)?.write_all(object.data());
+        // The record comes first, so that a shared file is never without it.
+        if room.is_none() || !self.record.write(&[&checksum(object.data()), note]) || share().or_else(copy).is_err() {
+            let _ = fs::remove_file(&self.path);
         }
-        let _ = fs::remove_file(&self.path);
-        None
     }
 }
 
@@ -129,7 +134,11 @@ impl Cache {
 
     /// The sole right to the intermediate result for `key`. This waits while another link has it.
     pub(crate) fn hold(&self, key: &Hash) -> Option<Hold> {
-        Hold::new(self.intermediates.join(file_name(key)), key, self.limit)
+        Hold::new(self.path_of(key), key, self.limit)
+    }
+
+    fn path_of(&self, key: &Hash) -> PathBuf {
+        self.intermediates.join(file_name(key))
     }
 
     /// As [`Self::hold`], for a finished object.
@@ -142,8 +151,8 @@ impl Cache {
         Some(Stored(self.entry(key)?.read()?.0))
     }
 
-    /// Stores `object`, if it fits.
-    pub(crate) fn put(&self, key: &Hash, object: &[u8]) {
+    /// See [`Entry::write`].
+    pub(crate) fn put(&self, key: &Hash, object: &formats::File) {
         if let Some(mut entry) = self.entry(key) {
             entry.write(object, &[]);
         }
@@ -214,7 +223,7 @@ fn results_in(dir: &Path) -> impl Iterator<Item = (PathBuf, Metadata)> + use<> {
 /// Makes the file if need be, and waits for any other holder.
 fn open_locked(path: &Path) -> Option<File> {
     let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true).truncate(false).mode(0o600);
+    options.read(true).write(true).create(true).truncate(false).mode(PRIVATE);
     options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
     loop {
         let file = options.open(path).ok()?;

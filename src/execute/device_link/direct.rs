@@ -67,7 +67,10 @@ pub(super) fn link(
         Some(compiled) if modules == guess => compiled?,
         _ => stub::for_modules(site, &modules)?,
     };
-    Ok((Linked::Object(stub::with_fatbin(&compiled, &pieces)?), messages))
+    let linked = stub::write_object(site, &compiled, &pieces)?;
+    // The kernel frees the cubins' files when they are unmapped, for which the host link need not wait.
+    let _ = std::thread::Builder::new().spawn(|| drop(runs));
+    Ok((linked, messages))
 }
 
 /// Runs the longest first, and returns the outcomes in the order of `tasks`. A spare worker does `meanwhile`.
@@ -101,7 +104,7 @@ fn with_full_listing(site: &Site, modules: &[u8], is_stub_ours: bool) -> Result<
     if is_stub_ours {
         stub::shorten_listing(site)?;
         match stub::reuse_or_compile(site, None, || Ok(site.commands.stub.clone())) {
-            Ok(compiled) => return Ok(Linked::Object(stub::with_fatbin(&compiled, &[&fatbin])?)),
+            Ok(compiled) => return stub::write_object(site, &compiled, &[&fatbin]),
             Err(_) => write_listing()?,
         };
     }

@@ -34,10 +34,10 @@ impl Keys {
             return Self { nvlinks: vec![None; commands.len()], may_be_stored: false };
         }
         // The first task asks the host compiler about itself, while the others read the inputs.
+        let store = Store::default();
         let key_of = |task: usize| match task.checked_sub(1) {
-            None if site.stub_key.is_known(site) => site.stub_key.get(site),
-            None => None,
-            Some(index) => site.nvlink_key(&commands[index]),
+            None => site.stub_key.get_if_known(site),
+            Some(index) => site.nvlink_key_with(&commands[index], &store),
         };
         let mut keys = Workers::acquire(commands.len() + 1).map(commands.len() + 1, key_of);
         Self { may_be_stored: keys.remove(0).is_some(), nvlinks: keys }
@@ -75,6 +75,10 @@ impl Site<'_> {
 
     /// The key of an nvlink command. Of each module it holds only the code that nvlink takes for that architecture.
     pub(super) fn nvlink_key(&self, command: &[OsString]) -> Option<Hash> {
+        self.nvlink_key_with(command, &Store::default())
+    }
+
+    fn nvlink_key_with(&self, command: &[OsString], store: &Store) -> Option<Hash> {
         let line = NvlinkLine::parse(command);
         let mut key = self.key_for(line.program)?;
         for argument in &line.arguments {
@@ -90,9 +94,8 @@ impl Site<'_> {
                 key.add_program(self.watch.add(&file.join("lib64/libnvvm.so")));
             }
         }
-        let store = Store::default();
         for file in line.inputs(self.cwd).opened_if(|place| self.watch.add(place).exists()) {
-            self.add_input(&mut key, &file, &store, line.selection())?;
+            self.add_input(&mut key, &file, store, line.selection())?;
         }
         Some(key.finish())
     }

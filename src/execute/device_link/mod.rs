@@ -25,11 +25,13 @@ use super::builder::{BuildError, Made};
 use super::cache::{Cache, Entry, Watch};
 use super::steps;
 use crate::base::settings::{Engine, Settings};
+use crate::base::text::show;
 use crate::device::objects;
+use crate::formats::{Elf, File};
 use crate::plan::recipe::OUTPUT;
 use crate::plan::{DeviceJob, Evidence, Origin};
 use crate::toolkit::nvlink::Role;
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clock::Clock;
 use key::Keys;
 use messages::failure;
@@ -75,9 +77,8 @@ impl DeviceLink<'_, '_> {
         let commands = match nvcc::commands(self.job, self.nvcc.as_ref(), cache.as_ref().ok(), cwd, self.dir) {
             Ok(commands) => commands,
             Err(reason) => {
-                let object = self.finish(Err(reason))?;
+                self.finish(Err(reason))?;
                 self.clock.report(&mut self.made.evidence);
-                steps::write(&self.made.path, &object)?;
                 return Ok(self.made);
             }
         };
@@ -135,21 +136,15 @@ impl DeviceLink<'_, '_> {
         }
         // The cache would swallow nvlink's messages next time, so such a result stays out of it.
         let is_storable = self.made.messages.is_empty() && self.made.path.ends_with(OUTPUT) && self.is_unchanged(site);
-        let stored = match (&object, &mut entry) {
+        match (&object, &mut entry) {
             (Ok(object), Some(entry)) if is_storable => {
                 let mut note = self.made.evidence.clone();
                 self.clock.report(&mut note);
-                entry.write(object, serde_json::Value::from(note).to_string().as_bytes())
+                entry.write(object, serde_json::Value::from(note).to_string().as_bytes());
             }
-            _ => {
-                site.cache.map(Cache::trim);
-                None
-            }
-        };
-        if stored.is_none_or(|stored| fs::hard_link(stored, &self.made.path).is_err()) {
-            steps::write(&self.made.path, &object?)?;
+            _ => _ = site.cache.map(Cache::trim),
         }
-        Ok(())
+        object.map(drop)
     }
 
     /// Takes the object from `entry`, if that is sound. The link gets a name of its own for it, which
@@ -193,7 +188,7 @@ impl DeviceLink<'_, '_> {
         match linked {
             Linked::Sources if self.nvcc.is_some() => {
                 site.run_ok(&site.commands.stub)?;
-                Ok((Linked::Object(nvcc::take_output(self.dir)?), messages))
+                Ok((Linked::Object, messages))
             }
             linked => Ok((linked, messages)),
         }
@@ -223,20 +218,21 @@ impl DeviceLink<'_, '_> {
     }
 
     /// The object, from the direct engine's result or else from nvcc.
-    fn finish(&mut self, direct: Result<(Linked, Vec<u8>)>) -> Result<Vec<u8>, BuildError> {
+    fn finish(&mut self, direct: Result<(Linked, Vec<u8>)>) -> Result<File, BuildError> {
         let job = self.job;
         let (Some(nvcc), Origin::Injected(recipe)) = (self.nvcc.take(), &job.origin) else {
             // What the user's own device link lacks, it would lack with nvcc too.
             let (linked, messages) = direct?;
             self.made.messages = messages;
-            return match linked {
-                Linked::Object(object) => Ok(object),
+            match linked {
+                Linked::Object => {}
                 Linked::Sources => {
                     self.made.path.set_file_name(deliver::PREVIEW);
-                    Ok(job.preview()?)
+                    steps::write(&self.made.path, &job.preview()?)?;
                 }
-                Linked::Failed => Err(failure(job, &self.made.messages).into()),
-            };
+                Linked::Failed => return Err(failure(job, &self.made.messages).into()),
+            }
+            return Ok(self.open_object()?);
         };
         self.note("engine", if direct.is_ok() { "direct" } else { "nvcc" });
         let (linked, messages) = direct.or_else(|reason| {
@@ -244,11 +240,17 @@ impl DeviceLink<'_, '_> {
             self.progress.begin("running nvcc -dlink", 0);
             nvcc.link()
         })?;
-        let Linked::Object(mut object) = linked else { return Err(failure(job, &messages).into()) };
-        verify::verify(job, &object).map_err(|error| failure(job, error.to_string().as_bytes()))?;
-        if !recipe.exported.is_empty() {
-            objects::hide_all_but(&mut object, &recipe.exported);
+        let Linked::Object = linked else { return Err(failure(job, &messages).into()) };
+        let object = self.open_object()?;
+        verify::verify(job, object.data()).map_err(|error| failure(job, error.to_string().as_bytes()))?;
+        if let (Some(elf), [_, ..]) = (Elf::parse(object.data()), &recipe.exported[..]) {
+            steps::patch(&self.made.path, &objects::hide_all_but(elf, &recipe.exported))?;
+            return Ok(self.open_object()?);
         }
         Ok(object)
+    }
+
+    fn open_object(&self) -> Result<File> {
+        File::open(&self.made.path).with_context(|| format!("cannot read {}", show(&self.made.path)))
     }
 }

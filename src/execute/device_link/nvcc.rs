@@ -75,10 +75,10 @@ impl<'d> OwnNvcc<'d> {
         let run =
             process::capture(&mut self.command(&[])).with_context(|| format!("cannot run {}", show(&self.words[0])))?;
         let mut messages = [run.stdout, run.stderr].concat();
-        match take_output(self.dir) {
-            Ok(object) if run.status.success() => return Ok((Linked::Object(object), messages)),
-            _ => messages.extend(format!("\nnvcc -dlink made no object ({})", run.status).bytes()),
+        if run.status.success() && self.dir.join(OUTPUT).is_file() {
+            return Ok((Linked::Object, messages));
         }
+        messages.extend(format!("\nnvcc -dlink made no object ({})", run.status).bytes());
         Ok((Linked::Failed, messages))
     }
 }
@@ -91,13 +91,6 @@ fn environment() -> Vec<u8> {
     let mut digest = Key::new("environment");
     digest.add_words(variables.into_iter().flat_map(|(name, value)| [name, value]));
     digest.finish().as_bytes().into()
-}
-
-/// Reads and removes the object that nvcc's commands leave in `dir`.
-pub(super) fn take_output(dir: &Path) -> Result<Vec<u8>> {
-    let object = fs::read(dir.join(OUTPUT))?;
-    fs::remove_file(dir.join(OUTPUT))?;
-    Ok(object)
 }
 
 /// The commands of `job`, which run in `cwd`.

@@ -6,6 +6,7 @@ use super::progress::Progress;
 use super::stub_key::StubKey;
 use crate::base::text::{os, path, show};
 use crate::host::process;
+use crate::plan::recipe::OUTPUT;
 use crate::toolkit::Toolkit;
 use crate::toolkit::listing::Commands;
 use crate::toolkit::nvlink::NvlinkLine;
@@ -18,7 +19,8 @@ use std::process::Output;
 
 /// How a device link ended, if the engine itself worked.
 pub(super) enum Linked {
-    Object(Vec<u8>),
+    /// See [`Site::object`].
+    Object,
     /// The stub's sources are complete, and its compile has yet to run as nvcc lists it.
     Sources,
     /// The device code does not link.
@@ -44,6 +46,11 @@ impl Site<'_> {
     /// A file of [`Self::dir`], as a command names it.
     pub(super) fn own_file(&self, name: impl AsRef<Path>) -> PathBuf {
         if self.cwd == self.dir { name.as_ref().into() } else { self.dir.join(name) }
+    }
+
+    /// Where the result goes.
+    pub(super) fn object(&self) -> PathBuf {
+        self.dir.join(OUTPUT)
     }
 
     /// The files that nvlink opens.

@@ -1,7 +1,7 @@
 //! The registration stub, compiled around a placeholder for the fatbin.
 
 use super::pack::{IMAGE, LISTING};
-use super::site::{Site, starts_with, value_of};
+use super::site::{Linked, Site, starts_with, value_of};
 use crate::base::settings::variable;
 use crate::base::text::{is_among, starts_with_any};
 use crate::device::module::LINKED_CODE;
@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use blake3::Hash;
 use std::ffi::OsString;
 use std::fs;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 /// Starts each line of fatbinary's listing that holds bytes of the fatbin.
@@ -107,7 +108,7 @@ pub(super) fn reuse_or_compile(
     }
     let (mut command, output) = (prepare()?, site.own_file("stub.o"));
     command.pop();
-    command.push(output.clone().into());
+    command.extend([output.clone().into(), "-pipe".into()]);
     // Its warnings could be about what cudald has changed.
     ensure!(site.run_ok(&command)?.stderr.is_empty(), "the host compiler warns of the registration stub");
     let object = fs::read(site.cwd.join(output))?;
@@ -129,13 +130,12 @@ pub(super) fn shorten_listing(site: &Site) -> Result<()> {
     Ok(fs::write(file, lines.join(&b'\n'))?)
 }
 
-/// The compiled `stub` with `pieces`, end to end, for its placeholder. The result is nvcc's own file.
-pub(super) fn with_fatbin(stub: &[u8], pieces: &[&[u8]]) -> Result<Vec<u8>> {
-    let append = |object: &mut Vec<u8>| {
-        pieces.iter().for_each(|piece| object.extend_from_slice(piece));
-        Ok(())
-    };
-    let size = pieces.iter().map(|piece| piece.len()).sum();
-    let filled = Elf::parse(stub).and_then(|elf| patch::with_section(elf, LINKED_CODE, size, append));
-    filled.context("the compiled registration stub has no place for a fatbin")?
+/// Writes the site's object: the compiled `stub` with `pieces`, end to end, for its placeholder. That is nvcc's own file.
+pub(super) fn write_object(site: &Site, stub: &[u8], pieces: &[&[u8]]) -> Result<Linked> {
+    let fatbin = pieces.iter().map(|&piece| piece.into()).collect();
+    let object = Elf::parse(stub).and_then(|elf| patch::with_section(elf, LINKED_CODE, fatbin));
+    let object = object.context("the compiled registration stub has no place for a fatbin")?;
+    let mut file = fs::File::create(site.object())?;
+    object.iter().try_for_each(|piece| file.write_all(piece))?;
+    Ok(Linked::Object)
 }

@@ -38,9 +38,10 @@ impl StubKey {
         })
     }
 
-    /// Whether the cache has met this compiler with these options. If not, it has no result with this key.
-    pub(super) fn is_known(&self, site: &Site) -> bool {
-        site.cache.zip(self.query(site)).is_some_and(|(cache, query)| cache.has_answered(&query))
+    /// As [`Self::get`], but `None` at once if the cache has not met this compiler with these options.
+    /// It then has no result with this key.
+    pub(super) fn get_if_known(&self, site: &Site) -> Option<Hash> {
+        if site.cache?.has_answered(&self.query(site)?) { self.get(site) } else { None }
     }
 
     fn query<'s>(&self, site: &Site<'s>) -> Option<Query<'s>> {

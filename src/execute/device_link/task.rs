@@ -96,6 +96,9 @@ impl Task {
         let entry =
             if self.packs { pack::entry(site, self.target, &self.cubin, cubin)? } else { pack::Entry::bare(cubin) };
         let time = start.elapsed();
+        if self.packs {
+            fs::remove_file(site.cwd.join(&self.cubin))?;
+        }
 
         // Next time cudald's own files have other names.
         if memchr::memmem::find(&messages, site.dir.as_os_str().as_bytes()).is_none() {

@@ -208,7 +208,7 @@ pub(crate) fn run(input: &Path, shrinking: &Shrinking, output: &Path) -> Result<
         && old_key == key(&part.sources, shrinking)
         && made.data().len() <= LARGEST_CACHED
     {
-        cache.put(&old_key, made.data());
+        cache.put(&old_key, &made);
     }
     Ok(())
 }

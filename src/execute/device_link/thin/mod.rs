@@ -22,7 +22,7 @@ use crate::device::fatbin::{Image, Kind};
 use crate::device::module::module_ids;
 use crate::device::symbols::DeviceSymbols;
 use crate::execute::steps;
-use crate::formats::{Contents, Elf, Store};
+use crate::formats::{Contents, Elf, File, Store};
 use crate::host::jobs::Workers;
 use crate::plan::recipe::input_name;
 use crate::plan::{DeviceJob, Evidence, Origin, Step};
@@ -77,12 +77,12 @@ pub(super) fn link(
     }
     let linked = thin.link_parts(&thin.nodes()?)?;
     site.progress.begin("packing the parts", 0);
-    let object = registration::object(site, &linked.parts, &linked.fatbins)?;
-    verify(job, &object)?;
+    let object = registration::write_object(site, &linked.parts, &linked.fatbins)?;
+    verify(job, File::open(&site.object())?.data())?;
 
     let reused = linked.reused.iter().filter(|is_reused| **is_reused).count();
     note_parts(linked.reused.len(), reused, linked.reasons, evidence);
-    Ok((Linked::Object(object), linked.messages))
+    Ok((object, linked.messages))
 }
 
 impl Thin<'_, '_> {

@@ -1,6 +1,6 @@
 //! One object that registers several parts, each as the toolkit's stub registers a whole link.
 
-use super::super::site::{Site, value_of};
+use super::super::site::{Linked, Site, value_of};
 use super::super::stub;
 use crate::device::module::{LINKED_CODE, WRAPPER_MAGIC, WRAPPERS};
 use crate::formats::{Elf, patch};
@@ -71,11 +71,11 @@ pub(super) fn check_form(site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// The registration of `parts` with their `fatbins` in it.
-pub(super) fn object(site: &Site, parts: &[Registered], fatbins: &[Vec<u8>]) -> Result<Vec<u8>> {
+/// Writes the registration of `parts` with their `fatbins` in it.
+pub(super) fn write_object(site: &Site, parts: &[Registered], fatbins: &[Vec<u8>]) -> Result<Linked> {
     let mut compiled = compile(site, parts)?;
     point_at_fatbins(&mut compiled, fatbins)?;
-    stub::with_fatbin(&compiled, &Vec::from_iter(fatbins.iter().map(Vec::as_slice)))
+    stub::write_object(site, &compiled, &Vec::from_iter(fatbins.iter().map(Vec::as_slice)))
 }
 
 /// Compiles the registration as the toolkit's stub would be compiled, unless the cache has it.
