@@ -2,17 +2,17 @@
 
 use super::fatbin::{Fatbin, Image, Kind, Unknown};
 use super::libraries::WRAPPER_PREFIX;
-use super::symbols::{DeviceSymbols, is_built_in};
+use super::symbols::{DeviceSymbols, cubin_toolkit, is_built_in};
 use crate::base::text::{list, os, show};
 use crate::base::version::leading_number;
 use crate::base::{Arch, Version};
 use crate::formats::{Archive, File, Store};
 use crate::formats::{Elf, Section, Source, Symbol};
-use anyhow::{Context, Result};
+use crate::host::jobs::Workers;
+use anyhow::{Context, Result, anyhow};
 use object::LittleEndian as LE;
-use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 
 /// Holds the fatbins of modules.
 pub const MODULE_CODE: &[u8] = b"__nv_relfatbin";
@@ -33,6 +33,8 @@ const WRAPPER_POINTER: u64 = 8;
 const WRAPPER_SIZE: usize = 24;
 /// Precedes the id in the mangled name of the constructor of the module that `nvcc -r` adds.
 const PRELINKED_CONSTRUCTOR: &[u8] = b"__sti__cudaRegisterLocal_";
+/// A thread pays for itself with this many stored bytes of fatbins.
+const BYTES_PER_WORKER: usize = 256_000;
 
 /// One module, in an object or in a shared library.
 #[derive(Clone)]
@@ -48,7 +50,13 @@ pub(crate) struct Module<'a> {
     /// Whether `nvcc -r` made it from the other modules of its object. It repeats their code, so a
     /// device link of them takes only its id.
     pub is_prelinked: bool,
-    symbols: Rc<OnceCell<DeviceSymbols>>,
+    contents: Arc<OnceLock<Contents>>,
+}
+
+/// What only a module's decompressed code tells.
+struct Contents {
+    symbols: DeviceSymbols,
+    toolkit: Result<Option<Version>>,
 }
 
 impl<'a> Module<'a> {
@@ -76,7 +84,7 @@ impl<'a> Module<'a> {
                 fatbin: fatbin.with_context(|| format!("{} has a damaged fatbin", source.label()))?,
                 alone,
                 is_prelinked: prelinked.contains(id),
-                symbols: Rc::default(),
+                contents: Arc::default(),
             })
         };
         symbols.iter().map(read).collect()
@@ -122,31 +130,45 @@ impl<'a> Module<'a> {
     /// Its device symbols, from its smallest and its newest image. What only another
     /// architecture needs, or only LTO IR, comes to light when nvlink complains of it.
     pub(crate) fn symbols(&self) -> &DeviceSymbols {
-        self.symbols.get_or_init(|| {
+        &self.contents().symbols
+    }
+
+    /// The [`Self::symbols`] of each, read side by side.
+    pub(crate) fn symbols_of<'m>(modules: &[&'m Self]) -> Vec<&'m DeviceSymbols> {
+        let unread = modules.iter().filter(|module| module.contents.get().is_none());
+        let bytes: usize = unread.map(|module| module.fatbin.bytes.len()).sum();
+        Workers::acquire(modules.len().min(bytes / BYTES_PER_WORKER))
+            .map(modules.len(), |index| modules[index].symbols())
+    }
+
+    /// The release that compiled it, if that can be told.
+    pub(crate) fn toolkit(&self) -> Result<Option<Version>> {
+        self.contents().toolkit.as_ref().copied().map_err(|error| anyhow!("cannot read {}: {error:#}", self.label()))
+    }
+
+    fn contents(&self) -> &Contents {
+        self.contents.get_or_init(|| {
             let mut symbols = DeviceSymbols::default();
             if self.is_prelinked {
-                return symbols;
+                return Contents { symbols, toolkit: self.fatbin.toolkit() };
             }
             if self.fatbin.smallest_readable().is_none() {
                 // nvcc gives each device symbol a host twin of the same name.
                 let defined = self.elf.symbols().filter(Symbol::is_defined);
                 symbols.shareable.extend(defined.map(|symbol| symbol.name.to_vec()));
             }
-            let Some(smallest) = self.fatbin.smallest_known() else { return symbols };
-            let alike = self.fatbin.images.iter().filter(|image| image.kind == smallest.kind);
-            let newest = alike.max_by_key(|image| image.arch).filter(|i| i.arch != smallest.arch);
+            let Some(smallest) = self.fatbin.smallest_known() else { return Contents { symbols, toolkit: Ok(None) } };
             // Damage is reported by `toolkit`, which every device link consults.
-            for image in std::iter::once(smallest).chain(newest) {
-                let _ = symbols.read(image);
+            let toolkit = smallest.code().map(|code| {
+                let _ = symbols.read_code(smallest, &code);
+                smallest.oldest_toolkit().or_else(|| cubin_toolkit(&code))
+            });
+            let alike = self.fatbin.images.iter().filter(|image| image.kind == smallest.kind);
+            if let Some(newest) = alike.max_by_key(|image| image.arch).filter(|it| it.arch != smallest.arch) {
+                let _ = symbols.read(newest);
             }
-            symbols
+            Contents { symbols, toolkit }
         })
-    }
-
-    /// The release that compiled it, if that can be told.
-    pub(crate) fn toolkit(&self) -> Result<Option<Version>> {
-        let context = || format!("cannot read {}", self.label());
-        self.fatbin.toolkit().with_context(context)
     }
 }
 

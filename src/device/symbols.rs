@@ -4,7 +4,7 @@ use super::fatbin::{Image, Kind};
 use super::ptx;
 use crate::base::Version;
 use crate::formats::{Elf, Presence};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use object::elf;
 use std::collections::BTreeSet;
 
@@ -28,13 +28,17 @@ pub struct DeviceSymbols {
 impl DeviceSymbols {
     /// Adds the symbols of `image`. LTO IR and Tile IR cannot be read.
     pub fn read(&mut self, image: &Image) -> Result<()> {
-        match image.kind {
-            Kind::Sass => {
-                self.read_cubin(&image.code()?).with_context(|| format!("its {} code is not a cubin", image.name()))
-            }
-            Kind::Ptx => image.code().map(|text| self.read_ptx(&text)),
-            Kind::Lto | Kind::Tile => bail!("its {} code is not readable", image.name()),
+        ensure!(image.kind.is_readable(), "its {} code is not readable", image.name());
+        self.read_code(image, &image.code()?)
+    }
+
+    /// As [`Self::read`], for a readable image whose `code` is at hand.
+    pub(super) fn read_code(&mut self, image: &Image, code: &[u8]) -> Result<()> {
+        if image.kind == Kind::Ptx {
+            self.read_ptx(code);
+            return Ok(());
         }
+        self.read_cubin(code).with_context(|| format!("its {} code is not a cubin", image.name()))
     }
 
     /// The kernels of `image`; none if it cannot be read.

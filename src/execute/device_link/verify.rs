@@ -1,12 +1,14 @@
 //! Checking a device link's result. nvlink exits 0 on several mistakes.
 
 use crate::base::text::{demangle, os, show};
-use crate::device::fatbin::Kind;
+use crate::device::fatbin::{Image, Kind};
 use crate::device::module::{device_linked_fatbins, is_device_runtime, module_ids};
-use crate::device::symbols::{DeviceSymbols, Names};
+use crate::device::symbols::DeviceSymbols;
 use crate::formats::Elf;
+use crate::host::jobs::Workers;
 use crate::plan::{DeviceJob, Origin};
 use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashSet;
 
 /// Fails unless `object` covers the job's modules, with their kernels for every target.
 pub(super) fn verify(job: &DeviceJob, object: &[u8]) -> Result<()> {
@@ -28,18 +30,21 @@ pub(super) fn verify(job: &DeviceJob, object: &[u8]) -> Result<()> {
     if fatbins.iter().any(|fatbin| fatbin.unknown.is_some()) {
         return Ok(());
     }
-    for &target in &job.targets {
-        let mut linked = Names::new();
-        for fatbin in &fatbins {
-            let image = fatbin.images.iter().find(|image| image.kind == Kind::Sass && image.arch == target);
-            linked.extend(DeviceSymbols::kernels_of(image.with_context(|| format!("the result lacks {target}"))?));
-        }
+    let targets = &job.targets;
+    let kernels_for = |index: usize| {
+        let is_it = |image: &&Image| image.kind == Kind::Sass && image.arch == targets[index];
+        let images = fatbins.iter().map(|fatbin| fatbin.images.iter().find(is_it));
+        images.map(|image| image.map(DeviceSymbols::kernels_of)).collect::<Option<Vec<_>>>()
+    };
+    for (&target, linked) in targets.iter().zip(Workers::acquire(targets.len()).map(targets.len(), kernels_for)) {
+        let linked = linked.with_context(|| format!("the result lacks {target}"))?;
+        let linked: HashSet<_> = linked.iter().flatten().collect();
         // The user's own options, such as -kernels-used, may drop any kernel.
         if !recipe.options.is_empty() {
             continue;
         }
         let is_lost = |kernel: &&Vec<u8>| {
-            !linked.contains(*kernel) && recipe.keep_only_launched.as_ref().is_none_or(|it| it.contains(*kernel))
+            !linked.contains(kernel) && recipe.keep_only_launched.as_ref().is_none_or(|it| it.contains(*kernel))
         };
         for module in &job.modules {
             // nvlink skips in silence what it cannot read, and the driver would prefer the incomplete cubin.

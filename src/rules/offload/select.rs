@@ -3,10 +3,10 @@
 
 use super::lost;
 use crate::base::Diagnostic;
-use crate::device::libraries;
 use crate::device::offload::ClangModule;
 use crate::device::pull::{Spare, pull};
 use crate::device::symbols::{DeviceSymbols, is_built_in};
+use crate::device::{Module, libraries};
 use crate::facts::Context;
 use crate::facts::survey::spare_modules;
 use crate::formats::offload::{IMAGES, Producer, entries};
@@ -50,7 +50,7 @@ pub(super) fn select<'a>(context: &Context<'a, '_>) -> Result<Vec<Taken<'a>>, Di
     if !has_entries && present.is_empty() {
         return Ok(Vec::new());
     }
-    let mut symbols: Vec<_> = present.iter().map(|module| module.symbols()).collect();
+    let mut symbols = Module::symbols_of(&present);
     // LTO code shows its needs only when nvlink complains.
     let reported = context.failures.iter().flat_map(|failure| &failure.undefined).map(|(name, _)| name);
     let wanted = lacking(&symbols, reported.clone());
