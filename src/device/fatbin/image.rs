@@ -239,7 +239,7 @@ fn decompress(compression: Compression, packed: &[u8], expected: usize) -> Optio
     // The stated size is not trusted with more memory than the payload could fill.
     let is_plausible = expected <= packed.len() * MAX_LZ4_RATIO;
     match (compression == Compression::Lz4, is_plausible) {
-        (true, true) => lz4::block::decompress(packed, Some(expected.try_into().ok()?)).ok(),
+        (true, true) => lz4_flex::block::decompress(packed, expected).ok(),
         (true, false) => None,
         (false, true) => zstd::bulk::decompress(packed, expected).ok(),
         (false, false) => {
