@@ -9,6 +9,7 @@ pub fn tests() -> Vec<Test> {
         an_edited_kernel_misses,
         another_toolkit_misses: "conda-12.8 conda-13.2",
         output_does_not_depend_on_the_cache,
+        entries_are_private_on_any_file_system,
         damaged_entries_are_made_again,
         least_recently_used_goes_first: "full",
         deleting_the_cache_breaks_no_link,
@@ -41,6 +42,19 @@ fn host_edits_and_other_programs_hit(t: &Bench) {
         outcome(t, "mkdir other; cd other; cudald g++ ../twice.o ../main.o ../answer.o $CUDART -o ../app"),
         "hit"
     );
+    t.load("app").expect("answer", "sm_80");
+}
+
+/// An entry is the link's own temporary file, or a copy if that lies on another file system.
+fn entries_are_private_on_any_file_system(t: &Bench) {
+    vendor(t);
+    let elsewhere = tempfile::tempdir_in("/dev/shm").unwrap();
+    for temporary in ["$TMPDIR", elsewhere.path().to_str().unwrap()] {
+        let link = format!("umask 0; TMPDIR={temporary} {LINK}");
+        assert_eq!(outcome(t, &format!("cudald cache clear; {link} -o first")), "miss");
+        assert_eq!(t.ok(&format!("stat -c '%a %h' {ENTRIES}/*.o")).stdout, "600 1\n");
+        assert_eq!(outcome(t, &format!("{link} -o app; cmp first app")), "hit");
+    }
     t.load("app").expect("answer", "sm_80");
 }
 

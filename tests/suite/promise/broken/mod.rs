@@ -118,16 +118,25 @@ fn load(recipe: &Recipe) -> Result<Vec<String>, String> {
     Ok(registered)
 }
 
-/// Whether the case's settings ask for `loss`, or its faults leave cudald a choice that causes it.
+/// Whether the case's settings ask for `loss`. No other is allowed against the plain link.
+fn is_asked_for(case: &Case, loss: &Loss) -> bool {
+    match loss.kind {
+        Trait::Kernels => case.has("CUDALD_ARCH") && !loss.what.starts_with("the sm_90 code"),
+        Trait::Modules => case.has("CUDALD_ARCH CUDALD_REMOVE"),
+        _ => false,
+    }
+}
+
+/// Whether `loss` is asked for, or the case's faults leave cudald a choice that causes it.
 fn is_expected(case: &Case, loss: &Loss) -> bool {
     let is_of_cuda = loss.what.contains("libcu") || loss.what.contains("/cuda/lib");
     let lacks_library = case.has("no-runtime no-blas no-companion no-libraries");
     // LTO IR hides which modules depend on each other, so they get only their common architectures.
     let shares_a_link = case.has("device-lto") && case.has("pair") && case.has("single");
     match loss.kind {
+        _ if is_asked_for(case, loss) => true,
         Trait::Kernels if loss.what.starts_with("the sm_90 code") => shares_a_link && case.has("single-for-80"),
-        Trait::Kernels => case.has("CUDALD_ARCH") || shares_a_link && case.has("single-for-90 callee-for-90"),
-        Trait::Modules => case.has("CUDALD_ARCH CUDALD_REMOVE"),
+        Trait::Kernels => shares_a_link && case.has("single-for-90 callee-for-90"),
         // cudald adds the shared form, and only the static one may need the C library.
         Trait::Libraries if loss.what.contains("libc.so") => {
             lacks_library && case.has("static-libraries") && case.has("-Wl,--as-needed")
@@ -149,13 +158,14 @@ fn fault_of(recipe: &Recipe, linked: &Linked, healthy: &[u8], kernels: &[String]
     if recipe.is_stale(output) {
         return Err("it runs the old code".into());
     }
-    keeps_all(recipe.case, healthy, output).map_err(|lost| format!("against the healthy link it loses {lost}"))?;
+    keeps_all(healthy, output, |loss| is_expected(recipe.case, loss))
+        .map_err(|lost| format!("against the healthy link it loses {lost}"))?;
     let registered = load(recipe)?;
     if registered == kernels { Ok(()) } else { Err(format!("it registers {registered:?}, not {kernels:?}")) }
 }
 
-fn keeps_all(case: &Case, before: &[u8], after: &[u8]) -> Result<(), String> {
-    let lost = losses(before, after, &[]).into_iter().filter(|loss| !is_expected(case, loss));
+fn keeps_all(before: &[u8], after: &[u8], may_lose: impl Fn(&Loss) -> bool) -> Result<(), String> {
+    let lost = losses(before, after, &[]).into_iter().filter(|loss| !may_lose(loss));
     let lost = Vec::from_iter(lost.map(|loss| loss.what));
     if lost.is_empty() { Ok(()) } else { Err(lost.join("; ")) }
 }
@@ -197,9 +207,8 @@ fn judge(recipe: &Recipe, cudald: &str) -> Verdict {
         is_unchanged(&plain, &ours)
     } else {
         fault_of(recipe, &ours, &healthy, &kernels).and_then(|()| match plain.output.zip(ours.output) {
-            Some((plain, ours)) => {
-                keeps_all(case, &plain, &ours).map_err(|lost| format!("against the plain link it loses {lost}"))
-            }
+            Some((plain, ours)) => keeps_all(&plain, &ours, |loss| is_asked_for(case, loss))
+                .map_err(|lost| format!("against the plain link it loses {lost}")),
             None => Ok(()),
         })
     };

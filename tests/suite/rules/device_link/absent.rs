@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         variables_across_files,
         unlaunched_kernel_may_lack_symbols,
         partial_link_is_left_alone,
+        merged_with_a_whole_program,
         narrowest_common_architecture,
         unrelated_modules_get_their_own_architectures,
         ptx_serves_later_architectures,
@@ -88,6 +89,22 @@ fn merged_objects(t: &Bench) {
     t.ok("ld -r answer.o twice.o seven.o -o merged.o");
     mend(t, "g++ $FUSE_LD both.o merged.o $CUDART");
     t.load("app").expect("answer seven", "sm_80");
+}
+
+fn merged_with_a_whole_program(t: &Bench) {
+    t.rdc("answer twice");
+    t.nvcc("seven", "-c -arch=sm_80");
+    mains(t);
+    t.ok("nvcc -dlink -arch=sm_80 answer.o twice.o -o dlink.o");
+    for objects in ["answer.o seven.o", "seven.o answer.o"] {
+        t.ok(&format!("ld -r {objects} -o merged.o"));
+        let link = "g++ both.o merged.o twice.o $CUDART";
+        mend(t, link);
+        let loaded = t.load("app");
+        loaded.expect("answer", "sm_80");
+        assert!(loaded.whole_program_kernels.contains("seven"));
+        t.loses_nothing("app", &format!("{link} dlink.o"));
+    }
 }
 
 fn kernel_launched_from_plain_cxx(t: &Bench) {
