@@ -124,11 +124,12 @@ fn signal_at_any_moment(t: &Bench) {
     t.ok("cudald cache clear");
     for step in 0..24 {
         let signal = [libc::SIGINT, libc::SIGTERM, libc::SIGKILL][step as usize % 3];
-        let mut child = t.command("bash").args(["-c", LINK]).stderr(Stdio::null()).spawn().unwrap();
+        let child = t.command("bash").args(["-c", LINK]).stderr(Stdio::piped()).spawn().unwrap();
         std::thread::sleep(duration * step / 24);
         // SAFETY: `kill` touches no memory, and the child has not been reaped.
         unsafe { libc::kill(child.id() as i32, signal) };
-        let status = child.wait().unwrap();
+        // The real linker outlives SIGKILL, and holds the pipe for as long as it may touch the output.
+        let status = child.wait_with_output().unwrap().status;
         assert!(status.success() || status.signal() == Some(signal), "{status}");
         // Helpers outlive SIGKILL for a moment.
         while t.sh("grep -qsa \"TMPDIR=\\.\" $(find /proc/[0-9]*/cwd -maxdepth 0 -lname \"$TMPDIR/*\" -printf '%h/environ ') /dev/null").code == Some(0) {
