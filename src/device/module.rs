@@ -33,8 +33,8 @@ const WRAPPER_POINTER: u64 = 8;
 const WRAPPER_SIZE: usize = 24;
 /// Precedes the id in the mangled name of the constructor of the module that `nvcc -r` adds.
 const PRELINKED_CONSTRUCTOR: &[u8] = b"__sti__cudaRegisterLocal_";
-/// A thread pays for itself with this many stored bytes of fatbins.
-const BYTES_PER_WORKER: usize = 256_000;
+/// A thread for fewer bytes of fatbins would save no time.
+const BYTES_PER_WORKER: usize = 2_000_000;
 
 /// One module, in an object or in a shared library.
 #[derive(Clone)]
@@ -50,11 +50,11 @@ pub(crate) struct Module<'a> {
     /// Whether `nvcc -r` made it from the other modules of its object. It repeats their code, so a
     /// device link of them takes only its id.
     pub is_prelinked: bool,
-    contents: Arc<OnceLock<Contents>>,
+    details: Arc<OnceLock<Details>>,
 }
 
 /// What only a module's decompressed code tells.
-struct Contents {
+struct Details {
     symbols: DeviceSymbols,
     toolkit: Result<Option<Version>>,
 }
@@ -84,7 +84,7 @@ impl<'a> Module<'a> {
                 fatbin: fatbin.with_context(|| format!("{} has a damaged fatbin", source.label()))?,
                 alone,
                 is_prelinked: prelinked.contains(id),
-                contents: Arc::default(),
+                details: Arc::default(),
             })
         };
         symbols.iter().map(read).collect()
@@ -130,12 +130,12 @@ impl<'a> Module<'a> {
     /// Its device symbols, from its smallest and its newest image. What only another
     /// architecture needs, or only LTO IR, comes to light when nvlink complains of it.
     pub(crate) fn symbols(&self) -> &DeviceSymbols {
-        &self.contents().symbols
+        &self.details().symbols
     }
 
     /// The [`Self::symbols`] of each, read side by side.
     pub(crate) fn symbols_of<'m>(modules: &[&'m Self]) -> Vec<&'m DeviceSymbols> {
-        let unread = modules.iter().filter(|module| module.contents.get().is_none());
+        let unread = modules.iter().filter(|module| module.details.get().is_none());
         let bytes: usize = unread.map(|module| module.fatbin.bytes.len()).sum();
         Workers::acquire(modules.len().min(bytes / BYTES_PER_WORKER))
             .map(modules.len(), |index| modules[index].symbols())
@@ -143,31 +143,35 @@ impl<'a> Module<'a> {
 
     /// The release that compiled it, if that can be told.
     pub(crate) fn toolkit(&self) -> Result<Option<Version>> {
-        self.contents().toolkit.as_ref().copied().map_err(|error| anyhow!("cannot read {}: {error:#}", self.label()))
+        self.details().toolkit.as_ref().copied().map_err(|error| anyhow!("cannot read {}: {error:#}", self.label()))
     }
 
-    fn contents(&self) -> &Contents {
-        self.contents.get_or_init(|| {
+    fn details(&self) -> &Details {
+        self.details.get_or_init(|| {
             let mut symbols = DeviceSymbols::default();
             if self.is_prelinked {
-                return Contents { symbols, toolkit: self.fatbin.toolkit() };
+                return Details { symbols, toolkit: self.fatbin.toolkit() };
             }
             if self.fatbin.smallest_readable().is_none() {
                 // nvcc gives each device symbol a host twin of the same name.
                 let defined = self.elf.symbols().filter(Symbol::is_defined);
                 symbols.shareable.extend(defined.map(|symbol| symbol.name.to_vec()));
             }
-            let Some(smallest) = self.fatbin.smallest_known() else { return Contents { symbols, toolkit: Ok(None) } };
-            // Damage is reported by `toolkit`, which every device link consults.
-            let toolkit = smallest.code().map(|code| {
-                let _ = symbols.read_code(smallest, &code);
-                smallest.oldest_toolkit().or_else(|| cubin_toolkit(&code))
-            });
+            let Some(smallest) = self.fatbin.smallest_known() else { return Details { symbols, toolkit: Ok(None) } };
+            let code = smallest.code();
+            if let Ok(code) = &code {
+                let _ = symbols.read_code(smallest, code);
+            }
+            // A damaged cubin is reported by `toolkit`, which every device link consults.
+            let toolkit = match smallest.kind {
+                Kind::Sass => code.map(|code| cubin_toolkit(&code)),
+                _ => Ok(smallest.oldest_toolkit()),
+            };
             let alike = self.fatbin.images.iter().filter(|image| image.kind == smallest.kind);
             if let Some(newest) = alike.max_by_key(|image| image.arch).filter(|it| it.arch != smallest.arch) {
                 let _ = symbols.read(newest);
             }
-            Contents { symbols, toolkit }
+            Details { symbols, toolkit }
         })
     }
 }

@@ -69,7 +69,7 @@ pub(crate) fn for_module(module: &Module) -> Result<Vec<u8>> {
     Ok(object.write()?)
 }
 
-/// Hides the registration function of every module but those in `exported`.
+/// The patches that hide the registration function of every module but those in `exported`.
 pub(crate) fn hide_all_but(object: Elf, exported: &[&[u8]]) -> Vec<patch::Patch> {
     let exported: foldhash::HashSet<_> = exported.iter().copied().collect();
     let to_hide = |name: &[u8]| name.strip_prefix(REGISTER_PREFIX).is_some_and(|id| !exported.contains(id));

@@ -95,7 +95,7 @@ impl Entry<'_> {
         (checksum(object.data()) == *sum).then_some((object, note))
     }
 
-    /// Stores `object`, unless it does not fit. If it can, the cache shares the file, which nobody may write to any more.
+    /// Stores `object`, unless it does not fit. The entry may be a hard link to it, so it must not change afterwards.
     pub(crate) fn write(&mut self, object: &formats::File, note: &[u8]) {
         // A link may hold the old file under a second name, so it is never overwritten.
         let _ = fs::remove_file(&self.path);
@@ -108,7 +108,7 @@ impl Entry<'_> {
         };
         let copy =
             |_| File::options().write(true).create_new(true).mode(PRIVATE).open(&self.path)?.write_all(object.data());
-        // The record comes first, so that a shared file is never without it.
+        // The record comes first, so that a kill leaves no hard link without it.
         if room.is_none() || !self.record.write(&[&checksum(object.data()), note]) || share().or_else(copy).is_err() {
             let _ = fs::remove_file(&self.path);
         }

@@ -108,7 +108,11 @@ pub(super) fn reuse_or_compile(
     }
     let (mut command, output) = (prepare()?, site.own_file("stub.o"));
     command.pop();
-    command.extend([output.clone().into(), "-pipe".into()]);
+    command.push(output.clone().into());
+    // A compiler that has given a key takes gcc's options. With this one, the assembler starts at once.
+    if hold.is_some() {
+        command.push("-pipe".into());
+    }
     // Its warnings could be about what cudald has changed.
     ensure!(site.run_ok(&command)?.stderr.is_empty(), "the host compiler warns of the registration stub");
     let object = fs::read(site.cwd.join(output))?;

@@ -96,6 +96,7 @@ impl Task {
         let entry =
             if self.packs { pack::entry(site, self.target, &self.cubin, cubin)? } else { pack::Entry::bare(cubin) };
         let time = start.elapsed();
+        // The entry has all of it, and a large cubin should not lie around until the host link ends.
         if self.packs {
             fs::remove_file(site.cwd.join(&self.cubin))?;
         }
