@@ -4,7 +4,6 @@ pub(crate) mod cargo;
 mod prune;
 pub(crate) mod routing;
 
-use super::process::make_dirs;
 use super::scratch::{Scratch, private_dir, user_id};
 use crate::base::settings::{Settings, variable};
 use crate::base::text::{base_name, show};
@@ -79,11 +78,13 @@ pub(crate) fn write_file(dir: &Path, name: &str, text: &str) -> Result<PathBuf> 
     Ok(path)
 }
 
-/// Makes `dir/name` if need be.
+/// Makes `dir/name` if need be, but not `dir`, which a signal may have removed.
 pub(crate) fn subdir(dir: &Path, name: &str) -> Result<PathBuf> {
     let dir = dir.join(name);
-    make_dirs(&dir).with_context(|| format!("cannot make {}", show(&dir)))?;
-    Ok(dir)
+    match fs::create_dir(&dir) {
+        Err(error) if !dir.is_dir() => Err(error).with_context(|| format!("cannot make {}", show(&dir))),
+        _ => Ok(dir),
+    }
 }
 
 /// Whether clang takes `linker` for lld. It goes by the file's name alone, and gives lld other
